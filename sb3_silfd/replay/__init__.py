@@ -1,0 +1,1 @@
+"""Prioritized replay with pinned demonstrations."""

@@ -1,0 +1,1 @@
+"""Self-Imitation Learning and its variants."""
