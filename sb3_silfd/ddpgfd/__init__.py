@@ -1,0 +1,1 @@
+"""DDPG from Demonstrations."""
