@@ -1,0 +1,149 @@
+"""What all algorithms of this package share: taking demonstrations, saving and loading."""
+
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterable
+from inspect import signature
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.save_util import load_from_zip_file, open_path
+from stable_baselines3.common.type_aliases import GymEnv
+
+import sb3_silfd
+from sb3_silfd.common.files import atomic_write
+from sb3_silfd.data.env_view import EnvView, FittedDemos
+
+FORMAT_VERSION = 1
+
+ModelPath = str | Path | io.BufferedIOBase
+SelfDemoAlgorithm = TypeVar("SelfDemoAlgorithm", bound="DemoAlgorithm")
+
+
+class DemoAlgorithm(BaseAlgorithm):
+    """
+    Comes first among the bases of every algorithm here.
+
+    A subclass implements ``_use_demos``, and ends its constructor with ``_setup_model`` and ``set_demos``.
+    Demonstrations are never written into a model's archive.
+    """
+
+    #: Whether demonstrations without rewards are an error
+    requires_rewards: ClassVar[bool] = True
+
+    def _use_demos(self, demos: FittedDemos) -> None:
+        """Take in checked demonstrations, whether the model is new or loaded."""
+        raise NotImplementedError
+
+    def set_demos(self, demos: Any, allow_pickle: bool = False) -> None:
+        """
+        Learn from these demonstrations from now on.
+
+        :param demos: Anything that ``Demonstrations.load`` takes, with the env's raw observations and rewards
+        :param allow_pickle: Allow sources that need unpickling, which can run arbitrary code
+        """
+        if demos is None:
+            raise ValueError(f"{self.algorithm_name()} needs demonstrations: pass demos=...")
+        if self.env is None:
+            raise ValueError("Demonstrations are checked against the env: pass env=... together with demos=...")
+        view = EnvView(self.env)
+        fitted = view.load_demos(demos, self.requires_rewards, allow_pickle)
+        if self.verbose >= 1:
+            print(fitted.source)
+        view.prime(fitted)
+        self._use_demos(fitted)
+
+    def _missing_demos(self) -> ValueError:
+        """The error for ``learn`` on a model that was loaded without its demonstrations."""
+        name = self.algorithm_name()
+        or_buffer = ", or call load_replay_buffer(path)" if hasattr(self, "load_replay_buffer") else ""
+        return ValueError(
+            f"A saved {name} holds no demonstrations. To train on, use {name}.load(path, env=env, demos=demos){or_buffer}."
+        )
+
+    @classmethod
+    def algorithm_name(cls) -> str:
+        """The package's name for the algorithm. Subclasses keep it."""
+        return next((base.__name__ for base in cls.__mro__ if base.__name__ in sb3_silfd.__all__), cls.__name__)
+
+    def save(self, path: ModelPath, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Save as SB3 does, except that a failed or killed save leaves the old file whole."""
+        self._archive = {"algorithm": self.algorithm_name(), "version": FORMAT_VERSION}
+        if not isinstance(path, str | os.PathLike):
+            return super().save(path, exclude, include)
+        with atomic_write(path if Path(path).suffix else f"{path}.zip") as file:
+            super().save(file, exclude, include)  # type: ignore[arg-type]
+
+    @classmethod
+    def _class_for(cls: type[SelfDemoAlgorithm], saved: dict[str, Any]) -> type[SelfDemoAlgorithm]:
+        """The class that opens an archive with these attributes."""
+        return cls
+
+    @classmethod
+    def load(
+        cls: type[SelfDemoAlgorithm],
+        path: ModelPath,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        demos: Any = None,
+        allow_pickle: bool = False,
+        **kwargs: Any,
+    ) -> SelfDemoAlgorithm:
+        """
+        Load as SB3 does. ``predict`` needs neither ``env`` nor ``demos``; training on needs both.
+
+        :param demos: See ``set_demos``
+        :param allow_pickle: See ``set_demos``. It does not concern the model, which like any of SB3's holds pickles.
+        """
+        saved = read_attributes(path)
+        archive = saved.get("_archive", {"algorithm": "plain SB3", "version": FORMAT_VERSION})
+        if archive["algorithm"] != cls.algorithm_name():
+            raise ValueError(f"{path} holds a {archive['algorithm']} model, not a {cls.algorithm_name()} one")
+        if archive["version"] > FORMAT_VERSION:
+            raise ValueError(f"{path} has format {archive['version']}, and this release reads up to {FORMAT_VERSION}")
+        target = cls._class_for(saved)
+        known = {*saved, *(name for base in target.__mro__ for name in signature(base.__init__).parameters)}  # type: ignore[misc]
+        if unknown := sorted(set(kwargs) - known):
+            raise TypeError(f"{cls.algorithm_name()}.load() got unexpected keywords: {', '.join(unknown)}")
+        model = super(DemoAlgorithm, target).load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        if demos is not None:
+            model.set_demos(demos, allow_pickle)
+        return model
+
+
+def read_attributes(path: ModelPath) -> dict[str, Any]:
+    """The attributes in a model's archive, without unpickling: those that are not plain JSON stay encoded."""
+    file = open_path(path, "r", suffix="zip")
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return json.loads(archive.read("data"))
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise ValueError(f"{path} is not a saved model: {error}") from error
+    finally:
+        if file is not path:
+            file.close()
+
+
+def load_model(path: str | Path, device: th.device | str = "auto") -> BaseAlgorithm:
+    """Open a model of this package, SB3 or sb3-contrib for ``predict``, without being told its algorithm."""
+    if archive := read_attributes(path).get("_archive"):
+        return getattr(sb3_silfd, archive["algorithm"]).load(path, device=device)
+
+    from sb3_contrib import ARS, QRDQN, TQC, CrossQ, MaskablePPO, RecurrentPPO
+    from stable_baselines3 import DQN, PPO, SAC, TD3
+
+    # SB3 records the policy's class alone. Any algorithm with that policy predicts the same.
+    data, _, _ = load_from_zip_file(path, device=device)
+    assert data is not None
+    algorithm: Any
+    for algorithm in (RecurrentPPO, MaskablePPO, PPO, DQN, QRDQN, TD3, SAC, TQC, CrossQ, ARS):
+        if issubclass(data["policy_class"], tuple(algorithm.policy_aliases.values())):
+            return algorithm.load(path, device=device, custom_objects={"buffer_size": 1})
+    raise ValueError(f"{path} has the policy {data['policy_class'].__name__}, which belongs to no algorithm known here")

@@ -1,0 +1,64 @@
+"""How likely a policy is to take an action, as the env received it."""
+
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch.distributions import Normal
+
+# Squashed actions are kept this far from the bounds, where their log-density has no limit.
+SQUASH_MARGIN = 1e-2
+
+
+def clipped_gaussian_log_prob(
+    mean: th.Tensor, std: th.Tensor, actions: th.Tensor, low: th.Tensor, high: th.Tensor
+) -> th.Tensor:
+    """
+    Log-likelihood, per dimension, of a Gaussian sample that was then clipped to ``[low, high]``.
+
+    An action on a bound stands for every sample beyond it, so it gets that tail's mass, not the density at the
+    bound, which would pull the mean inward.
+
+    :param mean: Shape (B, A), like ``actions`` and the result. The other arguments broadcast against it.
+    """
+    z = (actions - mean) / std
+    density = -0.5 * z.square() - (std * (2 * th.pi) ** 0.5).log()
+    at_high = actions >= high
+    on_bound = at_high | (actions <= low)
+    return th.where(on_bound, th.special.log_ndtr(th.where(at_high, -z, z)), density)
+
+
+def evaluate_executed_actions(
+    policy: Any, obs: PyTorchObs, actions: th.Tensor, action_masks: th.Tensor | None = None, clipped: bool = True
+) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+    """
+    ``policy.evaluate_actions`` for actions in the env's units: after clipping or unsquashing.
+
+    :param policy: An actor-critic policy of SB3, or a maskable one
+    :param actions: Shape (B, *action_space.shape)
+    :param clipped: Use ``clipped_gaussian_log_prob`` for Box actions, and not the plain density
+    :return: Values, log-likelihoods and entropies, each of shape (B,). Where the entropy has no closed form, it is
+        estimated as in SB3.
+    """
+    space = policy.action_space
+    if isinstance(space, spaces.Box):
+        low, high = (th.as_tensor(bound.ravel(), dtype=th.float32, device=actions.device) for bound in (space.low, space.high))
+        actions = actions.float().flatten(1)
+        if policy.squash_output:
+            actions = (2 * (actions - low) / (high - low) - 1).clamp(SQUASH_MARGIN - 1, 1 - SQUASH_MARGIN)
+        elif clipped:
+            if hasattr(policy, "gaussian_and_values"):
+                mean, log_std, values = policy.gaussian_and_values(obs)
+                gaussian = Normal(mean, log_std.exp(), validate_args=False)
+            else:
+                # This leaves the distribution in `action_dist`, and a shared extractor runs only once.
+                values, _, _ = policy.evaluate_actions(obs, actions)
+                gaussian = policy.action_dist.distribution
+            log_prob = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, actions, low, high)
+            return values.flatten(), log_prob.sum(1), gaussian.entropy().sum(1)
+    elif isinstance(space, spaces.MultiBinary):
+        actions = actions.float()
+    masks = {} if action_masks is None else {"action_masks": action_masks}
+    values, log_prob, entropy = policy.evaluate_actions(obs, actions, **masks)
+    return values.flatten(), log_prob, -log_prob if entropy is None else entropy

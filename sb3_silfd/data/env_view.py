@@ -1,0 +1,240 @@
+"""Showing stored steps to a network exactly as the env's vector wrappers would."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import (
+    VecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    VecNormalize,
+    VecTransposeImage,
+    unwrap_vec_normalize,
+)
+
+from sb3_silfd.data.demonstrations import Demonstrations, Episode
+
+Obs = np.ndarray | dict[str, np.ndarray]
+Stage = VecNormalize | VecFrameStack | VecTransposeImage
+
+
+def map_obs(function: Callable[[Any, np.ndarray], np.ndarray], obs: Obs) -> Obs:
+    """Apply ``function(key, array)`` to each part of an observation. The key of a plain array is None."""
+    return {key: function(key, part) for key, part in obs.items()} if isinstance(obs, dict) else function(None, obs)
+
+
+def index_obs(obs: Obs, index: Any) -> Obs:
+    """``obs[index]``, for Dict observations too."""
+    return {key: part[index] for key, part in obs.items()} if isinstance(obs, dict) else obs[index]
+
+
+def join_obs(batches: Sequence[Any], join: Callable[[Any], np.ndarray] = np.concatenate) -> Obs:
+    """Concatenate (or with ``np.stack``, stack) observations, Dict ones too."""
+    if isinstance(batches[0], dict):
+        return {key: join([batch[key] for batch in batches]) for key in batches[0]}
+    return join(batches)
+
+
+def _stages(env: VecEnv) -> list[Stage]:
+    """The wrappers that demonstrations go through, innermost first. Any other that changes the space ends the search."""
+    stages: list[Stage] = []
+    while isinstance(env, VecEnvWrapper):
+        if isinstance(env, Stage):
+            stages.insert(0, env)
+        elif env.observation_space != env.venv.observation_space:
+            break
+        env = env.venv
+    return stages
+
+
+def base_env(env: VecEnv) -> VecEnv:
+    """The layer whose observations demonstrations hold: beneath normalisation, frame stacking and transposition."""
+    stages = _stages(env)
+    return stages[0].venv if stages else env
+
+
+@dataclass(frozen=True)
+class FittedDemos:
+    """
+    Demonstrations in stored form (see ``EnvView``).
+
+    :param episodes: Each has T+1 observations. Where the last was not recorded, the one before stands in for it.
+    :param source: The validated demonstrations that they were made from, for ``returns``, ``scores`` and the summary
+    """
+
+    episodes: list[Episode]
+    source: Demonstrations
+
+
+class EnvView:
+    """
+    What ``VecNormalize``, ``VecFrameStack`` and ``VecTransposeImage`` do to data, in whatever order they are nested.
+
+    Buffers keep steps in *stored form*: stacked and transposed as the policy wants them, but not normalised,
+    since the statistics keep moving. Where frames are stacked after normalising, the padding at an episode's
+    start is stored as NaN, and comes out of ``normalize_obs`` as the 0 that the policy sees.
+
+    :param env: A model's env. Make a new view after ``set_env``.
+    """
+
+    def __init__(self, env: VecEnv):
+        self.env = env
+        self.normalizer = unwrap_vec_normalize(env)
+        self._stages = _stages(env)
+        self._statistics: dict[Any, RunningMeanStd] = {}
+        self._inner, self._outer = self._stages, self._stages[:0]
+        if self.normalizer is not None and self.normalizer.norm_obs:
+            if self.normalizer not in self._stages:
+                raise ValueError("A wrapper outside VecNormalize changes the observation space. Put VecNormalize outside it.")
+            statistics = self.normalizer.obs_rms
+            self._statistics = statistics if isinstance(statistics, dict) else {None: statistics}
+            position = self._stages.index(self.normalizer)
+            self._inner, self._outer = self._stages[:position], self._stages[position + 1 :]
+        self._window = 1 + sum(stage.stacked_obs.n_stack - 1 for stage in self._outer if isinstance(stage, VecFrameStack))
+        self._frames: list[list[Obs]] = []
+
+    @property
+    def normalizes_obs(self) -> bool:
+        """Whether ``VecNormalize`` is at work on the observations."""
+        return bool(self._statistics)
+
+    def empty_obs(self) -> Obs:
+        """No observations, in the shapes and dtypes of the stored form."""
+        space = self.env.observation_space
+        parts = space.spaces if isinstance(space, spaces.Dict) else {None: space}
+        empty: dict[Any, np.ndarray] = {
+            key: np.zeros((0, *(part.shape or ())), np.float32 if key in self._statistics else part.dtype)
+            for key, part in parts.items()
+        }
+        return empty.get(None, empty)
+
+    def load_demos(self, source: Any, require_rewards: bool = True, allow_pickle: bool = False) -> FittedDemos:
+        """
+        Read raw demonstrations, check them against the env, and bring them into stored form.
+
+        :param source: Anything that ``Demonstrations.load`` takes
+        """
+        demos = Demonstrations.load(source, env=base_env(self.env), allow_pickle=allow_pickle)
+        episodes = []
+        for number, episode in enumerate(demos):
+            if require_rewards and episode.rewards is None:
+                raise ValueError(
+                    f"Episode {number}, rewards: expected {len(episode)} values, got none. "
+                    "SILfIL learns from demonstrations without rewards."
+                )
+            frames = map_obs(
+                lambda _, part, n=len(episode): part if len(part) > n else np.concatenate([part, part[-1:]]),  # type: ignore[misc]
+                episode.observations,
+            )
+            episodes.append(replace(episode, observations=self._outside(_arrange(frames, self._inner))))
+        return FittedDemos(episodes, demos)
+
+    def prime(self, demos: FittedDemos) -> None:
+        """Fit ``VecNormalize`` to the demonstrations if it has seen next to nothing; its statistics are then degenerate."""
+        normalizer = self.normalizer
+        if normalizer is None or not normalizer.training or normalizer.ret_rms.count >= 1:
+            return
+        for episode in demos.source:
+            if self._statistics:
+                frames = _arrange(episode.observations, self._inner)
+                for key, statistics in self._statistics.items():
+                    statistics.update(np.asarray(frames[key] if isinstance(frames, dict) else frames, np.float64))
+            if episode.rewards is not None:
+                running = np.frompyfunc(lambda total, reward: total * normalizer.gamma + reward, 2, 1)
+                normalizer.ret_rms.update(running.accumulate(episode.rewards, dtype=object).astype(np.float64))
+
+    def normalize_obs(self, stored: Obs) -> Obs:
+        """What the policy would see now for a batch of observations in stored form."""
+        if not self._statistics:
+            return stored
+        assert self.normalizer is not None
+        clip, moments = self.normalizer.clip_obs, self._moments()
+
+        def normalize(key: Any, part: np.ndarray) -> np.ndarray:
+            if key not in moments:
+                return part
+            mean, std = moments[key]
+            part = ((part - mean) / std).clip(-clip, clip).astype(np.float32)
+            return np.nan_to_num(part, copy=False) if self._window > 1 else part
+
+        return map_obs(normalize, stored)
+
+    def normalize_reward(self, raw_rewards: np.ndarray) -> np.ndarray:
+        """What the agent would be paid now for single raw rewards. Not for returns, since each reward is clipped."""
+        return raw_rewards if self.normalizer is None else self.normalizer.normalize_reward(raw_rewards)
+
+    def reset(self, obs: Obs) -> Obs:
+        """Start following the env from its latest observations, ``obs``, and return them in stored form."""
+        self._frames = [[] for _ in range(self.env.num_envs)]
+        return self._latest(obs)
+
+    def step(
+        self, new_obs: Obs, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]
+    ) -> tuple[Obs, np.ndarray, dict[int, Obs]]:
+        """
+        Follow one ``env.step``, given what it returned.
+
+        :return: The new observations in stored form, the raw rewards (both are copies), and for each env whose
+            episode ended, its last observation in stored form
+        """
+        final = {}
+        for index in dones.nonzero()[0].tolist():
+            final[index] = self._unnormalize(infos[index]["terminal_observation"])
+            self._frames[index].clear()
+        raw_rewards = rewards.copy() if self.normalizer is None else self.normalizer.get_original_reward()
+        return self._latest(new_obs), raw_rewards, final
+
+    def _latest(self, obs: Obs) -> Obs:
+        if not self._statistics:
+            return {key: part.copy() for key, part in obs.items()} if isinstance(obs, dict) else obs.copy()
+        assert self.normalizer is not None
+        raw = self.normalizer.get_original_obs()
+        if self._window == 1:
+            return self._outside(raw)
+        for index, frames in enumerate(self._frames):
+            frames[:] = [*frames, index_obs(raw, index)][-self._window :]
+        return join_obs([index_obs(self._outside(join_obs(frames, np.stack)), -1) for frames in self._frames], np.stack)
+
+    def _unnormalize(self, obs: Obs) -> Obs:
+        # VecNormalize keeps no original of an episode's last observation.
+        moments = self._moments()
+        return map_obs(lambda key, part: part * moments[key][1] + moments[key][0] if key in moments else np.array(part), obs)
+
+    def _outside(self, frames: Obs) -> Obs:
+        """Take consecutive raw frames from the normaliser to the policy."""
+        frames = map_obs(lambda key, part: part.astype(np.float32, copy=False) if key in self._statistics else part, frames)
+        return _arrange(frames, self._outer, nan_padded=list(self._statistics))
+
+    def _moments(self) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
+        """Mean and standard deviation of each normalised part, laid out like the policy's input."""
+        moments = {}
+        for key, statistics in self._statistics.items():
+            assert self.normalizer is not None
+            mean, std = (
+                _arrange_part(key, moment[None].repeat(self._window, axis=0), self._outer, 0)[-1]
+                for moment in (statistics.mean, np.sqrt(statistics.var + self.normalizer.epsilon))
+            )
+            moments[key] = mean, std
+        return moments
+
+
+def _arrange(frames: Obs, stages: list[Stage], nan_padded: Sequence[Any] = ()) -> Obs:
+    return map_obs(lambda key, part: _arrange_part(key, part, stages, np.nan if key in nan_padded else 0), frames)
+
+
+def _arrange_part(key: Any, frames: np.ndarray, stages: list[Stage], padding: float) -> np.ndarray:
+    """Stack and transpose an episode's frames, shape (T, ...), as ``stages`` would one by one."""
+    for stage in stages:
+        if isinstance(stage, VecFrameStack):
+            stacker = stage.stacked_obs if key is None else stage.stacked_obs.sub_stacked_observations[key]
+            padded = np.concatenate([np.full((stacker.n_stack - 1, *frames.shape[1:]), padding, frames.dtype), frames])
+            frames = np.concatenate(
+                [padded[lag : lag + len(frames)] for lag in range(stacker.n_stack)], stacker.stack_dimension
+            )
+        elif isinstance(stage, VecTransposeImage) and not stage.skip and (key is None or key in stage.image_space_keys):
+            frames = stage.transpose_image(frames)
+    return frames

@@ -1,0 +1,97 @@
+"""Sampling indices in proportion to priorities that keep changing."""
+
+import numpy as np
+from numba import njit
+
+# Eight float64 children fill one cache line, so a descent misses the cache a third as often as in a binary tree.
+FANOUT = 8
+
+
+class SumTree:
+    """
+    Non-negative priorities for the indices ``0 .. size - 1``, with logarithmic updates and draws.
+
+    Parents are summed afresh from their children, so rounding errors do not build up.
+
+    :param size: Number of indices. All start at priority 0.
+    """
+
+    def __init__(self, size: int):
+        self.size = size
+        widths = [max(-(-size // FANOUT), 1) * FANOUT]
+        while widths[-1] > FANOUT:
+            widths.append(-(-widths[-1] // FANOUT**2) * FANOUT)
+        # Levels lie one after another, leaves first and the root last.
+        self._starts = np.cumsum([0, *widths])
+        self._nodes = np.zeros(self._starts[-1] + 1)
+
+    @property
+    def total(self) -> float:
+        """Sum of all priorities."""
+        return float(self._nodes[-1])
+
+    @property
+    def priorities(self) -> np.ndarray:
+        """Read-only view of all priorities."""
+        view = self._nodes[: self.size]
+        view.flags.writeable = False
+        return view
+
+    def update(self, indices: np.ndarray, priorities: np.ndarray) -> None:
+        """Set the priorities of ``indices``, both of shape (n,). Where an index repeats, the last value holds."""
+        indices, priorities = np.array(indices, np.int64), np.array(priorities, np.float64)
+        if indices.ndim != 1 or indices.shape != priorities.shape:
+            raise ValueError(f"Expected indices and priorities of one shape (n,), got {indices.shape} and {priorities.shape}")
+        _update(self._nodes, self._starts, self.size, indices, priorities)
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw ``n`` indices, one from each of ``n`` equal slices of the total. Priority 0 is never drawn."""
+        if self.total <= 0:
+            raise ValueError("Cannot sample: every priority is 0")
+        return _descend(self._nodes, self._starts, rng.random(n))
+
+
+@njit(cache=True)
+def _update(nodes: np.ndarray, starts: np.ndarray, size: int, indices: np.ndarray, priorities: np.ndarray) -> None:
+    for k in range(len(indices)):
+        if not 0 <= indices[k] < size:
+            raise IndexError("Index outside the sum tree")
+        if not 0 <= priorities[k] < np.inf:
+            raise ValueError("Priorities must be finite and not negative")
+    for k in range(len(indices)):
+        nodes[indices[k]] = priorities[k]
+    # Level by level: the loads of one level do not wait for each other.
+    for level in range(len(starts) - 1):
+        previous = -1
+        for k in range(len(indices)):
+            parent = indices[k] // FANOUT
+            indices[k] = parent
+            if parent != previous:
+                first = starts[level] + parent * FANOUT
+                total = 0.0
+                for child in range(FANOUT):
+                    total += nodes[first + child]
+                nodes[starts[level + 1] + parent] = total
+                previous = parent
+
+
+@njit(cache=True)
+def _descend(nodes: np.ndarray, starts: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    n = len(masses)
+    indices = np.zeros(n, np.int64)
+    for k in range(n):
+        masses[k] = (k + masses[k]) * (nodes[-1] / n)
+    for level in range(len(starts) - 2, -1, -1):
+        for k in range(n):
+            first = starts[level] + indices[k] * FANOUT
+            # The last child that has mass and starts at or below the target: rounding cannot lead to an empty one.
+            chosen, skipped, before = 0, 0.0, 0.0
+            for child in range(FANOUT):
+                mass = nodes[first + child]
+                reached = (mass > 0) & (before <= masses[k])
+                chosen = child if reached else chosen
+                skipped = before if reached else skipped
+                before += mass
+            indices[k] = indices[k] * FANOUT + chosen
+            masses[k] -= skipped
+    return indices
