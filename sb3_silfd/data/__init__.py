@@ -1,0 +1,1 @@
+"""Demonstrations: recording, reading, checking and storing them."""

@@ -1,0 +1,173 @@
+"""A set of demonstration episodes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, overload
+
+import numpy as np
+
+from sb3_silfd.data.env_info import EnvInfo, are_different_tasks
+from sb3_silfd.data.episode import Episode
+from sb3_silfd.data.options import MAX_BYTES, Columns, ReadOptions
+from sb3_silfd.data.steps import episodes_from_dicts
+from sb3_silfd.data.summary import summarize
+
+__all__ = ["Demonstrations", "Episode"]
+
+
+class Demonstrations(Sequence[Episode]):
+    """
+    A sequence of episodes. Slices and sums share their arrays with the original.
+
+    :param episodes: ``Episode`` objects, or dicts with ``observations`` (T or T + 1 rows), ``actions``
+        and optionally ``rewards``, ``terminated``, ``truncated`` and ``action_masks``
+    :param env_info: What is known of the environment that they come from
+    :param notes: What was read and what was inferred, for the printed summary
+    """
+
+    def __init__(
+        self, episodes: Iterable[Episode | Mapping[str, Any]] = (), env_info: EnvInfo | None = None, notes: Iterable[str] = ()
+    ) -> None:
+        self.episodes = tuple(episodes_from_dicts(episodes))
+        self.env_info = env_info or EnvInfo()
+        self.notes = tuple(dict.fromkeys(notes))
+
+    @classmethod
+    def load(
+        cls,
+        source: Any,
+        env: Any = None,
+        allow_pickle: bool = False,
+        *,
+        columns: Columns | None = None,
+        max_bytes: int = MAX_BYTES,
+    ) -> Demonstrations:
+        """
+        Read demonstrations in any supported layout, which is recognised from the source.
+
+        :param source: A file, a folder, a Minari id, an object in memory, or a list of these
+        :param env: An env id, env or VecEnv. The data is checked against its spaces and cast to them,
+            and its time limit tells truncation from termination where the source does not.
+        :param allow_pickle: Read sources that need unpickling, which can run any code: only for files you trust
+        :param columns: The source's own names for fields, such as ``{"observations": ["x", "v"], "actions": "push"}``
+        :param max_bytes: Files whose arrays declare more than this in all are refused
+        """
+        from sb3_silfd.data.loading import load
+
+        env_info = EnvInfo() if env is None else EnvInfo.of(env)
+        return load(source, ReadOptions(env_info, allow_pickle, columns or {}, max_bytes))
+
+    @classmethod
+    def record(
+        cls, env: Any, policy: Any, n_episodes: int = 10, seed: int | None = None, deterministic: bool = True
+    ) -> Demonstrations:
+        """
+        Run a policy and keep its episodes, with action masks if the env has ``action_masks()`` or ``info["action_mask"]``.
+
+        Observations and rewards are stored raw, even if the model sees them through VecNormalize or VecFrameStack.
+
+        :param env: An env id, env or VecEnv
+        :param policy: An SB3 model, or a function from observation to action
+        :param n_episodes: How many episodes to record
+        :param seed: Seeds the first reset and the env's action space
+        :param deterministic: Passed to a model's ``predict``
+        """
+        from sb3_silfd.data.recording import record
+
+        return record(env, policy, n_episodes, seed, deterministic)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one pickle-free ``.npz`` file at exactly ``path``. An interrupted save leaves the old file whole."""
+        from sb3_silfd.data.readers.native import write_native
+
+        write_native(self, path)
+
+    def with_episodes(self, episodes: Iterable[Episode]) -> Demonstrations:
+        """Other episodes with the same ``env_info`` and notes."""
+        return Demonstrations(episodes, self.env_info, self.notes)
+
+    def without_rewards(self) -> Demonstrations:
+        """The same episodes with their rewards dropped."""
+        return self.with_episodes(replace(episode, rewards=None) for episode in self)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The number of steps in each episode."""
+        return np.array([len(episode) for episode in self], dtype=np.int64)
+
+    @property
+    def n_steps(self) -> int:
+        """The number of steps in all episodes together."""
+        return int(self.lengths.sum())
+
+    @property
+    def has_rewards(self) -> bool:
+        """Whether every episode has rewards."""
+        return all(episode.rewards is not None for episode in self)
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Each episode's undiscounted sum of rewards. Missing rewards are an error, never zeros."""
+        returns = np.empty(len(self))
+        for index, episode in enumerate(self):
+            if episode.rewards is None:
+                raise ValueError(
+                    f"episode {index}, rewards: expected {len(episode)} values, got none. "
+                    "SILfIL learns from demonstrations without rewards."
+                )
+            returns[index] = np.sum(episode.rewards, dtype=np.float64)
+        return returns
+
+    @property
+    def scores(self) -> np.ndarray:
+        """
+        The returns made fit for ranking: an episode gains nothing by having been stopped early.
+
+        One that did not terminate is charged for the steps that it lacks, up to the time limit or the longest episode,
+        at the lowest mean reward of any episode, if that is negative.
+        """
+        returns, lengths = self.returns, self.lengths
+        horizon = lengths.max(initial=self.env_info.max_episode_steps or 0)
+        missing_steps = np.where([episode.terminated for episode in self], 0, horizon - lengths)
+        return returns + missing_steps * np.min(returns / lengths, initial=0.0)
+
+    def __len__(self) -> int:
+        return len(self.episodes)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return iter(self.episodes)
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> Demonstrations: ...
+
+    def __getitem__(self, index: Any) -> Episode | Demonstrations:
+        """One episode for an integer; ``Demonstrations`` for a slice, a list of indices or a boolean mask."""
+        if isinstance(index, int | np.integer):
+            return self.episodes[index]
+        return self.with_episodes(self.episodes[i] for i in np.arange(len(self))[index])
+
+    def __add__(self, other: Demonstrations) -> Demonstrations:
+        return concatenate([self, other]) if isinstance(other, Demonstrations) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"Demonstrations({len(self)} episodes, {self.n_steps} steps)"
+
+    def __str__(self) -> str:
+        return summarize(self)
+
+
+def concatenate(parts: Sequence[Demonstrations]) -> Demonstrations:
+    """All episodes of ``parts``, in order."""
+    env_info = EnvInfo()
+    for part in filter(len, parts):
+        if are_different_tasks(env_info.id, part.env_info.id):
+            raise ValueError(f"Cannot join demonstrations of different envs: {env_info.id} and {part.env_info.id}")
+        env_info = env_info.shared_with(part.env_info)
+    episodes = (episode for part in parts for episode in part)
+    return Demonstrations(episodes, env_info, (note for part in parts for note in part.notes))

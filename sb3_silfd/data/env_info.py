@@ -1,0 +1,88 @@
+"""What demonstrations need to know of an environment."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any
+
+import gymnasium as gym
+
+
+@dataclass(frozen=True)
+class EnvInfo:
+    """An environment's id, spaces and time limit; None where unknown."""
+
+    id: str | None = None
+    observation_space: gym.Space | None = None
+    action_space: gym.Space | None = None
+    max_episode_steps: int | None = None
+
+    @classmethod
+    def of(cls, env: Any) -> EnvInfo:
+        """Describe an env id, a gymnasium env, or a VecEnv as it is beneath normalisation, stacking and transposition."""
+        with opened(env) as env:
+            if isinstance(env, gym.Env):
+                spec, limit = env.spec, _time_limit(env)
+            else:
+                env, spec, limit = _inspect_vec_env(env)
+            return cls(spec and spec.id, env.observation_space, env.action_space, limit or (spec and spec.max_episode_steps))
+
+    def shared_with(self, other: EnvInfo) -> EnvInfo:
+        """Everything that either side knows and the other does not contradict."""
+        pairs = [(getattr(self, field.name), getattr(other, field.name)) for field in fields(self)]
+        return EnvInfo(*(b if a is None else a if b is None or a == b else None for a, b in pairs))
+
+
+@contextmanager
+def opened(env: Any, **kwargs: Any) -> Iterator[Any]:
+    """Give ``env`` itself or, for an id, a new env that is closed afterwards."""
+    if not isinstance(env, str):
+        yield env
+        return
+    try:
+        made = gym.make(env, **kwargs)
+    except gym.error.Error as error:
+        raise ValueError(f"Cannot make the env {env!r}: {error}") from error
+    try:
+        yield made
+    finally:
+        made.close()
+
+
+def are_different_tasks(first_id: str | None, second_id: str | None) -> bool:
+    """
+    Whether two env ids clearly name different tasks.
+
+    Versions and variants whose name contains the other's (``Pong``, ``PongNoFrameskip``) count as one task.
+    """
+    if first_id is None or second_id is None:
+        return False
+    first, second = (re.sub(r"^.*[/:]|-v\d+$|[-_]", "", env_id.lower()) for env_id in (first_id, second_id))
+    return first not in second and second not in first
+
+
+def _time_limit(env: gym.Env) -> int | None:
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        # The attribute, not the class: rl_zoo3 replaces gymnasium's TimeLimit with its own.
+        limits.append(vars(env).get("_max_episode_steps"))
+        env = env.env
+    return min(filter(None, limits), default=None)
+
+
+def _inspect_vec_env(env: Any) -> tuple[Any, Any, int | None]:
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+    from sb3_silfd.data.env_view import base_env
+
+    if not isinstance(env, VecEnv):
+        raise ValueError(f"env: expected an env id, a gymnasium env or a VecEnv, got {type(env).__name__}")
+    env = base_env(env)
+    if isinstance(env.unwrapped, DummyVecEnv):
+        first = env.unwrapped.envs[0]
+        return env, first.spec, _time_limit(first)
+    spec, limit = (env.get_attr(name, 0)[0] if env.has_attr(name) else None for name in ("spec", "_max_episode_steps"))
+    return env, spec, limit

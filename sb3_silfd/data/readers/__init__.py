@@ -1,0 +1,1 @@
+"""One reader per layout. ``sb3_silfd.data.loading`` chooses among them."""
