@@ -1,0 +1,63 @@
+"""The mixin that puts the fast parts into an on-policy algorithm."""
+
+from typing import Any, TypeVar
+
+from gymnasium import spaces
+from sb3_contrib import MaskablePPO
+from sb3_contrib.common.maskable.buffers import MaskableRolloutBuffer
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
+
+from sb3_silfd.common.fast.buffer import FastMaskableRolloutBuffer, FastRolloutBuffer
+from sb3_silfd.common.fast.policy import FastActorCriticPolicy, FastMaskablePolicy, fused_updates
+from sb3_silfd.common.fast.vec_env import fast_stepping
+
+SelfFastOnPolicy = TypeVar("SelfFastOnPolicy", bound="FastOnPolicy")
+
+_FAST_CLASSES: dict[Any, Any] = {
+    ActorCriticPolicy: FastActorCriticPolicy,
+    MaskableActorCriticPolicy: FastMaskablePolicy,
+    RolloutBuffer: FastRolloutBuffer,
+    MaskableRolloutBuffer: FastMaskableRolloutBuffer,
+}
+# The updates known to keep the rules of `fused_updates`. TRPO's differentiates twice.
+_FUSABLE_UPDATES = (PPO.train, A2C.train, MaskablePPO.train)
+
+
+class FastOnPolicy(OnPolicyAlgorithm):
+    """
+    Mixin that speeds up ``"MlpPolicy"`` on the CPU. List it before the algorithm: ``class Fast(FastOnPolicy, PPO)``.
+
+    The algorithm's own ``collect_rollouts`` and ``train`` still run, on a faster policy, optimizer step, rollout buffer
+    and ``DummyVecEnv``. A saved model names none of them, so it is the archive that SB3 would have written.
+    """
+
+    def _setup_model(self) -> None:
+        policy_class, buffer_class = self.policy_class, self.rollout_buffer_class
+        if self.device.type != "cpu" or isinstance(self.observation_space, spaces.Dict):
+            super()._setup_model()
+            return
+        if buffer_class is None:
+            buffer_class = MaskableRolloutBuffer if isinstance(self, MaskablePPO) else RolloutBuffer
+        self.rollout_buffer_class = _FAST_CLASSES.get(buffer_class, buffer_class)
+        if not self.use_sde:
+            self.policy_class = _FAST_CLASSES.get(policy_class, policy_class)
+        try:
+            super()._setup_model()
+        finally:
+            self.policy_class, self.rollout_buffer_class = policy_class, buffer_class
+
+    def train(self) -> None:
+        train = super().train
+        if getattr(train, "__func__", None) in _FUSABLE_UPDATES:
+            with fused_updates(self.policy):
+                train()
+        else:
+            train()
+
+    def learn(self: SelfFastOnPolicy, *args: Any, **kwargs: Any) -> SelfFastOnPolicy:
+        with fast_stepping(self.env):
+            return super().learn(*args, **kwargs)
