@@ -1,0 +1,169 @@
+"""DeepMind Control tasks with sparse rewards, and their demonstrations."""
+
+import hashlib
+import logging
+import warnings
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from sb3_silfd.common.optional import require
+from sb3_silfd.data.demonstrations import Demonstrations
+from sb3_silfd.envs.cache import cached_demos
+from sb3_silfd.envs.dmc_tasks import TASKS
+from sb3_silfd.envs.experts import Expert, expert_path
+
+EPISODE_STEPS = 1000
+#: Standard deviation of the Gaussian noise on the demonstrations' actions
+ACTION_NOISE = 0.2
+#: Part of the cache key: raise it with any change to the code that alters the recorded episodes
+RECORDING_VERSION = 1
+
+
+def _load_task(domain: str, task: str) -> Any:
+    """Load a dm_control task without its two warnings that users cannot act on: no display, and its own XML."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "settotalmass" not in record.getMessage()
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="glfw")
+        suite = require("dm_control.suite", "dmc")
+    logger = logging.getLogger("absl")
+    logger.addFilter(is_news)
+    try:
+        return suite.load(domain, task)
+    finally:
+        logger.removeFilter(is_news)
+
+
+class SparseControlEnv(gym.Env[np.ndarray, np.ndarray], gym.utils.EzPickle):
+    """
+    A DeepMind Control task that pays its reward only on steps where it reaches a threshold.
+
+    dm_control supplies the model and the initial states. Steps go straight to MuJoCo, and for the same seed
+    and actions they equal those of shimmy's ``dm_control/<domain>-<task>-v0`` under ``FlattenObservation``.
+    Episodes never terminate; the registered ids truncate them after 1000 steps.
+
+    :param domain: ``"cartpole"``, ``"cheetah"``, ``"walker"`` or ``"hopper"``
+    :param task: In the same order, ``"swingup"``, ``"run"``, ``"run"`` or ``"hop"``
+    :param threshold: Rewards below it become 0. By default the task's own; 0 gives the dense task.
+    :param render_mode: ``"rgb_array"`` or None
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 100}  # noqa: RUF012
+
+    def __init__(self, domain: str, task: str, threshold: float | None = None, render_mode: str | None = None) -> None:
+        gym.utils.EzPickle.__init__(self, domain, task, threshold, render_mode)
+        if (domain, task) not in TASKS:
+            raise ValueError(f"(domain, task) must be one of {list(TASKS)}, got {(domain, task)}.")
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise ValueError(f"threshold must lie between 0 and 1, as each step's reward does, got {threshold}.")
+        if render_mode not in (None, "rgb_array"):
+            raise ValueError(f"render_mode must be 'rgb_array' or None, got {render_mode!r}.")
+        self._env = _load_task(domain, task)
+        self._mujoco = require("mujoco", "dmc")
+        self._model, self._data = self._env.physics.model.ptr, self._env.physics.data.ptr
+        self._n_substeps = round(self._env.control_timestep() / self._model.opt.timestep)
+        self._runge_kutta = self._model.opt.integrator == self._mujoco.mjtIntegrator.mjINT_RK4
+        self._control, self._warning_counts = self._data.ctrl, self._data.warning.number
+        self._camera: Any = None
+
+        self.task = TASKS[domain, task](self._data)
+        self.threshold = self.task.threshold if threshold is None else threshold
+        self.observation_space = spaces.Box(-np.inf, np.inf, self._observe().shape, np.float32)
+        self.action_space = spaces.Box(-1.0, 1.0, self._control.shape, np.float32)
+        self.render_mode = render_mode
+        self.metadata = {**self.metadata, "render_fps": round(1 / self._env.control_timestep())}
+
+    def _observe(self) -> np.ndarray:
+        return np.concatenate(self.task.observation(), dtype=np.float32)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self._env.task.random.seed(seed % 2**32)
+        self._env.reset()
+        return self._observe(), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        mujoco, model, data = self._mujoco, self._model, self._data
+        self._control[:] = action
+        # As in dm_control, a step ends with the first half of the next, which brings positions and sensors up to date.
+        if self._runge_kutta:
+            mujoco.mj_step(model, data, self._n_substeps)
+        else:
+            mujoco.mj_step2(model, data)
+            if self._n_substeps > 1:
+                mujoco.mj_step(model, data, self._n_substeps - 1)
+        mujoco.mj_step1(model, data)
+        if np.count_nonzero(self._warning_counts):
+            cause = mujoco.mjtWarning(int(self._warning_counts.argmax())).name
+            raise RuntimeError(f"The simulation became invalid ({cause}) after the action {action}.")
+        reward = self.task.reward()
+        return self._observe(), reward if reward >= self.threshold else 0.0, False, False, {}
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        if self._camera is None:
+            from sb3_silfd.envs.offscreen import OffscreenCamera
+
+            self._camera = OffscreenCamera(self._model, self._data)
+        return self._camera.render()
+
+    def close(self) -> None:
+        if self._camera is not None:
+            self._camera.close()
+            self._camera = None
+
+
+def with_noise(expert: Expert, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
+    """The policy that gives the demonstrations: the expert's action plus Gaussian noise, clipped to the bounds."""
+
+    def policy(observation: np.ndarray) -> np.ndarray:
+        noise = ACTION_NOISE * rng.standard_normal(expert.low.shape, dtype=np.float32)
+        return (expert(observation) + noise).clip(expert.low, expert.high)
+
+    return policy
+
+
+def _record_good(env_id: str, expert: Expert, n_episodes: int) -> Demonstrations:
+    """Record twice the episodes asked for and keep those nearest the median return, so that their scores are similar."""
+    played = Demonstrations.record(env_id, with_noise(expert, np.random.default_rng(0)), 2 * n_episodes, seed=0)
+    nearest = np.argsort(np.abs(played.returns - np.median(played.returns)), kind="stable")[:n_episodes]
+    return played[np.sort(nearest)]
+
+
+def _record_useless(env_id: str, n_episodes: int) -> Demonstrations:
+    with gym.make(env_id) as env:
+        return Demonstrations.record(env, lambda _: env.action_space.sample(), n_episodes, seed=1)
+
+
+def make_demos(env_id: str, n_good: int = 25, n_useless: int = 0) -> Demonstrations:
+    """
+    The demonstrations of a sparse control task, recorded on first use and then read from the cache.
+
+    :param env_id: One of the four ``SILfD/...Sparse-v0`` ids
+    :param n_good: Episodes of the suboptimal expert, which come first
+    :param n_useless: Episodes of uniformly random actions
+    """
+    if min(n_good, n_useless) < 0 or n_good + n_useless == 0:
+        raise ValueError(f"Ask for at least one episode and no negative count, got {n_good=} and {n_useless=}.")
+    kwargs = gym.spec(env_id).kwargs
+    domain, task = kwargs["domain"], kwargs["task"]
+    require("dm_control", "dmc")
+    threshold = TASKS[domain, task].threshold
+    setting = f"{threshold=} {ACTION_NOISE=} {RECORDING_VERSION=} {version('mujoco')} {version('dm_control')}"
+    demos = Demonstrations()
+    if n_good:
+        path = expert_path(f"{domain}-{task}")
+        key = f"{env_id} {n_good} good {hashlib.sha256(path.read_bytes()).hexdigest()} {setting}"
+        demos += cached_demos(key, lambda: _record_good(env_id, Expert.load(path), n_good))
+    if n_useless:
+        demos += cached_demos(f"{env_id} {n_useless} useless {setting}", lambda: _record_useless(env_id, n_useless))
+    return demos
