@@ -10,10 +10,11 @@ import numpy as np
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
+from sb3_silfd.common.reward_feed import Feedback, VecRewardFeed, attach_feedback
 from sb3_silfd.data.episode import map_observations, take_rows
 
 # Wrappers that change neither observations nor actions.
-BYSTANDERS = (vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder)
+BYSTANDERS = (vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder, VecRewardFeed)
 
 
 class Actor:
@@ -35,20 +36,24 @@ class Actor:
             wrapper: _new_stack(wrapper) for wrapper in self._wrappers if isinstance(wrapper, vec_env.VecFrameStack)
         }
 
-    def act(self, observation: Any, mask: np.ndarray | None, episode_start: bool) -> Any:
-        """The policy's action for a raw observation."""
-        if self._wrappers:
-            observation = self._wrap(observation, episode_start)
+    def act(self, observation: Any, mask: np.ndarray | None, reward: Any) -> Any:
+        """
+        The policy's action for a raw observation.
+
+        :param reward: That of the step before, or None at an episode's start
+        """
+        starts = np.array([reward is None])
+        batch = self._wrap(observation, reward is None)
         if not hasattr(self._policy, "predict"):
-            return self._policy(observation)
-        action, self._state = self._policy.predict(
-            observation,
-            state=None if episode_start else self._state,
-            episode_start=np.array([episode_start]),
+            return self._policy(take_rows(batch, 0))
+        actions, self._state = self._policy.predict(
+            attach_feedback(batch, Feedback(np.array([reward or 0.0]), starts)),
+            state=None if reward is None else self._state,
+            episode_start=starts,
             deterministic=self._deterministic,
             **({"action_masks": mask} if self._takes_masks else {}),
         )
-        return action
+        return actions[0]
 
     def _wrap(self, observation: Any, episode_start: bool) -> Any:
         batch: Any = map_observations(lambda value: np.asarray(value)[None], observation)
@@ -61,7 +66,7 @@ class Actor:
                 batch = self._stacks[wrapper].reset(batch)
             else:
                 batch, _ = self._stacks[wrapper].update(batch, np.array([False]), [{}])
-        return take_rows(batch, 0)
+        return batch
 
 
 class _FirstEnv(gym.Env):

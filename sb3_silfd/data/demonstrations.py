@@ -89,6 +89,10 @@ class Demonstrations(Sequence[Episode]):
         """Other episodes with the same ``env_info`` and notes."""
         return Demonstrations(episodes, self.env_info, self.notes)
 
+    def noting(self, *notes: str) -> Demonstrations:
+        """The same episodes, with ``notes`` before the present ones."""
+        return Demonstrations(self, self.env_info, [*notes, *self.notes])
+
     def without_rewards(self) -> Demonstrations:
         """The same episodes with their rewards dropped."""
         return self.with_episodes(replace(episode, rewards=None) for episode in self)

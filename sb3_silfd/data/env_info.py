@@ -56,11 +56,15 @@ def are_different_tasks(first_id: str | None, second_id: str | None) -> bool:
     """
     Whether two env ids clearly name different tasks.
 
-    Versions and variants whose name contains the other's (``Pong``, ``PongNoFrameskip``) count as one task.
+    Versions, variants whose name contains the other's (``Pong``, ``PongNoFrameskip``) and two ids for one constructor call
+    count as one task. An id that is not registered here says nothing.
     """
-    if first_id is None or second_id is None:
+    if first_id not in gym.registry or second_id not in gym.registry:
         return False
-    first, second = (re.sub(r"^.*[/:]|-v\d+$|[-_]", "", env_id.lower()) for env_id in (first_id, second_id))
+    specs = [gym.registry[env_id] for env_id in (first_id, second_id)]
+    if len({repr((spec.entry_point, spec.kwargs)) for spec in specs}) == 1:
+        return False
+    first, second = (re.sub(r"^.*[/:]|-v\d+$|[-_]", "", spec.id.lower()) for spec in specs)
     return first not in second and second not in first
 
 

@@ -62,10 +62,11 @@ class EpisodeRecorder(gym.Wrapper):
 
 def allow_taken_actions(episode: Episode, action_space: spaces.Space) -> Episode:
     """Unmask the actions that were taken. A mask in ``info`` is advice: Taxi, for one, accepts the actions it masks."""
-    if episode.action_masks is None or not isinstance(action_space, spaces.Discrete):
+    masks = episode.action_masks
+    if masks is None or not isinstance(action_space, spaces.Discrete) or masks.shape[1:] != (action_space.n,):
         return episode
     taken = episode.actions.reshape(-1, 1) - action_space.start == np.arange(action_space.n)
-    return replace(episode, action_masks=episode.action_masks[: len(episode)].astype(bool) | taken)
+    return replace(episode, action_masks=masks[: len(episode)].astype(bool) | taken)
 
 
 def record(env: Any, policy: Any, n_episodes: int, seed: int | None, deterministic: bool) -> Demonstrations:
@@ -92,11 +93,10 @@ def run_episodes(env: Any, policy: Any, seed: int | None, deterministic: bool) -
         env.action_space.seed(seed)
     while True:
         observation, _ = recorder.reset(seed=seed)
-        seed, episode_start = None, True
+        seed, reward = None, None
         while not recorder.episodes:
-            action = actor.act(observation, recorder.mask, episode_start) if actor else policy(observation)
-            observation, *_ = recorder.step(_as_env_action(action, env.action_space))
-            episode_start = False
+            action = actor.act(observation, recorder.mask, reward) if actor else policy(observation)
+            observation, reward, *_ = recorder.step(_as_env_action(action, env.action_space))
         yield recorder.episodes.pop()
 
 

@@ -12,6 +12,8 @@ import numpy as np
 from sb3_silfd.data.episode import Episode, join_observations, n_rows, take_rows
 from sb3_silfd.data.fields import gather, select_fields
 
+FLAGS = ("terminated", "truncated", "done")
+
 
 @contextmanager
 def located(place: str) -> Iterator[None]:
@@ -30,7 +32,10 @@ def episodes_from_dicts(items: Iterable[Episode | Mapping[str, Any]]) -> Iterato
         elif isinstance(item, Mapping):
             with located(f"episode {index}, "):
                 names = [name for name, value in item.items() if value is not None]
-                yield whole_episode(gather(select_fields(names, {}), item.__getitem__))
+                fields = gather(select_fields(names, {}), item.__getitem__)
+                if any(name in fields and fields[name].reshape(-1)[:-1].any() for name in FLAGS):
+                    raise ValueError("flags: expected one ending, got several. Demonstrations.load splits such data.")
+                yield whole_episode(fields)
         else:
             raise ValueError(
                 f"episode {index}: expected an Episode or a dict, got {type(item).__name__}. "
@@ -38,9 +43,11 @@ def episodes_from_dicts(items: Iterable[Episode | Mapping[str, Any]]) -> Iterato
             )
 
 
-def as_flags(values: Any, field: str) -> np.ndarray:
+def as_flags(values: Any, field: str, n_steps: int) -> np.ndarray:
     """A flat boolean array from booleans or zeros and ones."""
     flags = np.asarray(values).reshape(-1)
+    if len(flags) not in (1, n_steps):
+        raise ValueError(f"{field}: expected one value, or one for each of {n_steps} steps, got shape {np.shape(values)}")
     if flags.dtype != bool:
         wrong = ~np.isin(flags, (0, 1)) if flags.dtype.kind in "iuf" else np.ones(len(flags), bool)
         if wrong.any():
@@ -49,7 +56,7 @@ def as_flags(values: Any, field: str) -> np.ndarray:
     return flags.astype(bool, copy=False)
 
 
-def ending(terminated: bool | None, truncated: bool | None, done: bool | None) -> dict[str, bool]:
+def ending(terminated: Any, truncated: Any, done: Any) -> dict[str, bool]:
     """The flags of an ``Episode`` from those of its last step; None for one that the source lacks."""
     if terminated or truncated:
         return {"terminated": bool(terminated), "truncated": not terminated}
@@ -62,13 +69,11 @@ def ending(terminated: bool | None, truncated: bool | None, done: bool | None) -
 
 def whole_episode(fields: Mapping[str, Any]) -> Episode:
     """The episode that ``fields`` hold. Its flags may be single values or one a step."""
-    flags = [
-        as_flags(fields[name], name)[-1:].any() if name in fields else None for name in ("terminated", "truncated", "done")
-    ]
-    episode = Episode(
-        fields["observations"], fields["actions"], fields.get("rewards"), fields.get("action_masks"), **ending(*flags)
-    )
-    if "next_observations" in fields and n_rows(episode.observations) == len(episode):
+    n_steps = n_rows(fields["actions"]) if np.ndim(fields["actions"]) else 0
+    flags = [as_flags(fields[name], name, n_steps)[-1:].any() if name in fields else None for name in FLAGS]
+    optional = (fields.get(name) for name in ("rewards", "action_masks"))
+    episode = Episode(fields["observations"], fields["actions"], *optional, **ending(*flags))
+    if "next_observations" in fields and n_rows(episode.observations) == n_steps:
         final = take_rows(fields["next_observations"], slice(-1, None))
         episode = replace(episode, observations=join_observations(np.concatenate, [episode.observations, final]))
     return episode

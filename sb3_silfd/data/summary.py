@@ -30,7 +30,9 @@ def summarize(demos: Demonstrations) -> str:
     ]
     arrays = {**named_arrays(demos[0].observations), "actions": demos[0].actions, "action_masks": demos[0].action_masks}
     rows += [(name, f"{array.dtype} {array.shape[1:]}") for name, array in arrays.items() if isinstance(array, np.ndarray)]
-    rows += [("note", note) for note in demos.notes[:MAX_NOTES]]
+    for note in demos.notes[:MAX_NOTES]:
+        label, _, text = note.partition(": ")
+        rows.append((label, text) if label in ("source", "layout", "columns") else ("note", note))
     if len(demos.notes) > MAX_NOTES:
         rows.append(("note", f"{len(demos.notes) - MAX_NOTES} more in .notes"))
     if inferred:

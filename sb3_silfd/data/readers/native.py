@@ -83,7 +83,9 @@ def read_native(arrays: Mapping[str, np.ndarray]) -> Demonstrations:
         _decode_space(header["action_space"], arrays),
         header["max_episode_steps"],
     )
-    return Demonstrations(map(Episode, observations, *fields, *flags), env_info)
+    return Demonstrations(
+        map(Episode, observations, *fields, *flags), env_info, [f"layout: sb3_silfd format {FORMAT_VERSION}"]
+    )
 
 
 def _index_row(episode: Episode) -> list[int]:

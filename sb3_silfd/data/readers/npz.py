@@ -5,11 +5,26 @@ from __future__ import annotations
 import math
 import zipfile
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from sb3_silfd.data.options import ReadOptions
+
+
+def read_array(file: IO[bytes], file_size: int, name: str, options: ReadOptions) -> np.ndarray:
+    """Read one array in the npy format, unless it is too large, cut short, or pickled without leave."""
+    major, _ = np.lib.format.read_magic(file)
+    read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        options.check_pickle(f"the array {name!r}")
+        options.reserve(repr(name), (file_size,))
+    options.reserve(repr(name), shape, dtype)
+    if not dtype.hasobject and (size := math.prod(shape) * dtype.itemsize) != file_size - file.tell():
+        raise ValueError(f"truncated or corrupt: {name!r} declares {size:,} bytes and holds {file_size - file.tell():,}")
+    file.seek(0)
+    return np.lib.format.read_array(file, allow_pickle=options.allow_pickle)
 
 
 class NpzArrays(Mapping[str, Any]):
@@ -22,16 +37,7 @@ class NpzArrays(Mapping[str, Any]):
     def __getitem__(self, name: str) -> np.ndarray:
         member = self._members[name]
         with self._archive.open(member) as file:
-            major, _ = np.lib.format.read_magic(file)
-            read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-            shape, _, dtype = read_header(file)
-            self._options.reserve(repr(name), shape, dtype)
-            if dtype.hasobject:
-                self._options.check_pickle(f"the array {name!r}")
-            elif (size := math.prod(shape) * dtype.itemsize) != member.file_size - file.tell():
-                raise ValueError(f"corrupt: {name!r} declares {size:,} bytes and holds {member.file_size - file.tell():,}")
-            file.seek(0)
-            return np.lib.format.read_array(file, allow_pickle=self._options.allow_pickle)
+            return read_array(file, member.file_size, name, self._options)
 
     def __contains__(self, name: object) -> bool:
         return name in self._members

@@ -1,0 +1,103 @@
+"""Turns the text cells of a table's column into an array."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from sb3_silfd.data.steps import FLAGS
+
+TRUTH = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "1,0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0"), False),
+}
+# 0,5 and 1,25 can only be decimals. 1,234 could be a thousand and more, so it proves nothing.
+DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d*,\d+([eE][-+]?\d+)?")
+# How Python, NumPy and torch print a vector: [1, 2], [1. 2.], array([1., 2.], dtype=float32), (np.float32(1.0),)
+VECTOR_NOISE = re.compile(r"dtype=[\w.]+|(?:np\.\w+|array|tensor)\(|[\[\](),;]")
+
+
+class CellParser:
+    """Parses one table, chunk by chunk. Blank numbers become NaN, and blank flags false."""
+
+    def __init__(self) -> None:
+        self._decimal_comma: bool | None = None
+        self._labels: dict[str, dict[str, int]] = {}
+        self._last_label: dict[str, str] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}
+
+    def learn_decimal_mark(self, columns: Iterable[Sequence[str]]) -> None:
+        """The first chunk decides for the whole table."""
+        if self._decimal_comma is None:
+            cells = (cell.strip() for column in columns for cell in column if "," in cell)
+            self._decimal_comma = any(map(DECIMAL_COMMA.fullmatch, cells))
+
+    def parse(self, cells: Sequence[str], lines: Sequence[int], name: str, field: str) -> np.ndarray:
+        """
+        :param lines: The cells' line numbers, for messages
+        :param name: The column's name
+        :param field: What the column holds, by its name in ``fields.ALIASES``
+        """
+        if field in ("episode", "env"):
+            return self._label_numbers(cells, name)
+        if field in (*FLAGS, "episode_starts"):
+            return np.array(_each(self._flag, cells, lines, name, "true or false"))
+        if not self._decimal_comma and not self._shapes.get(name):
+            with suppress(ValueError):
+                return np.array(cells, dtype=np.float64)
+        expected = f"a number with a decimal {'comma like the others' if self._decimal_comma else 'point'}"
+        values = _each(self._value, cells, lines, name, expected)
+        shape = self._shapes.setdefault(name, next((np.shape(value) for value in values if value is not None), ()))
+        array = np.full((len(cells), *shape), np.nan)
+        for row, value in enumerate(values):
+            if value is not None:
+                if np.shape(value) != shape:
+                    raise ValueError(f"line {lines[row]}, {name}: expected {np.prod(shape):.0f} numbers, got {cells[row]!r}")
+                array[row] = value
+        return array
+
+    def _label_numbers(self, cells: Sequence[str], name: str) -> np.ndarray:
+        """Number labels in order of appearance. A blank repeats the label above it, as under a merged cell."""
+        labels, numbers = self._labels.setdefault(name, {}), []
+        label = self._last_label.get(name, "")
+        for cell in cells:
+            label = cell.strip().removesuffix(".0") or label
+            numbers.append(labels.setdefault(label, len(labels)))
+        self._last_label[name] = label
+        return np.array(numbers)
+
+    def _number(self, text: str) -> float:
+        if text.lower() in TRUTH:
+            return float(TRUTH[text.lower()])
+        if self._decimal_comma and "." in text:
+            raise ValueError(text)
+        text = text.replace("\N{MINUS SIGN}", "-")
+        return float(text.replace(",", ".") if self._decimal_comma else text)
+
+    def _flag(self, text: str) -> bool:
+        value = self._number(text or "0")
+        if value not in (0, 1):
+            raise ValueError(text)
+        return bool(value)
+
+    def _value(self, text: str) -> float | list[float] | None:
+        if text.lower() in ("", "none", "null", "na", "n/a"):
+            return None
+        if text.endswith(("]", ")")) and not re.fullmatch(r"\([^,]*\)", text):
+            return [float(TRUTH.get(part.lower(), part)) for part in VECTOR_NOISE.sub(" ", text).split()]
+        return self._number(text)
+
+
+def _each(convert: Callable[[str], Any], cells: Sequence[str], lines: Sequence[int], name: str, expected: str) -> list[Any]:
+    """Convert each distinct text once."""
+    values = {}
+    for cell in dict.fromkeys(cells):
+        try:
+            values[cell] = convert(cell.strip())
+        except ValueError:
+            raise ValueError(f"line {lines[cells.index(cell)]}, {name}: expected {expected}, got {cell[:60]!r}") from None
+    return [values[cell] for cell in cells]

@@ -1,0 +1,156 @@
+"""CSV logs with one row a step."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from sb3_silfd.data.demonstrations import Demonstrations
+from sb3_silfd.data.episode import take_rows
+from sb3_silfd.data.fields import Selection, find_fields, gather, select_fields, selected_names
+from sb3_silfd.data.options import Columns, ReadOptions
+from sb3_silfd.data.readers.cells import CellParser
+from sb3_silfd.data.splitting import split_steps
+from sb3_silfd.data.steps import FLAGS
+
+DELIMITERS = ",;\t| "
+MAX_TITLE_LINES = 50
+CELLS_PER_CHUNK = 100_000
+
+
+def read_csv(path: Path, options: ReadOptions, may_be_one_episode: bool) -> Demonstrations:
+    """Read the needed columns a chunk at a time, put the rows in episode order and split them."""
+    # Only numbers and ASCII names matter, so a stray byte in a title or comment does no harm.
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        header_line, delimiter, header = _find_header(file, options.columns)
+        selection = select_fields([name for name in header if name], options.columns)
+        file.seek(0)
+        columns, lines = _read_columns(_rows(file, header_line, delimiter, header), header, selection, options)
+    fields = gather(selection, columns.__getitem__)
+    del columns
+    order = _episode_order(fields)
+    if order is not None:
+        fields, lines = {name: take_rows(value, order) for name, value in fields.items()}, lines[order]
+    finals = _remove_final_rows(fields, lines)
+    demos = split_steps(fields, options.env_info.max_episode_steps, may_be_one_episode, final_observations=finals)
+    used = "; ".join(f"{field} = {_brief(selected_names(where))}" for field, where in selection.items())
+    unused = [name for name in header if name and name not in selected_names(selection)]
+    return demos.noting("layout: CSV log of steps", f"columns: {used}" + (f"; unused: {_brief(unused)}" if unused else ""))
+
+
+def _brief(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 6 else [*names[:2], "...", names[-1]])
+
+
+def _reader(lines: Any, delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _names(cells: list[str]) -> list[str]:
+    """A header row's names, without the comment mark that ``np.savetxt`` puts first."""
+    return [cell.strip().removeprefix("#").strip() for cell in cells]
+
+
+def _find_header(file: TextIO, columns: Columns) -> tuple[int, str, list[str]]:
+    """The line and delimiter that name the most fields. Titles and comments may come first."""
+    wanted = {
+        name.lower()
+        for name in selected_names([value if isinstance(value, str) else list(value) for value in columns.values()])
+    }
+
+    def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, int]:
+        _, delimiter, names = candidate
+        try:
+            known = len(find_fields([name for name in names if re.match(r"[^\W\d]", name)], {}))
+        except ValueError:
+            known = len(names)  # Names that clash are names all the same; the caller reports the clash.
+        return known + sum(name.lower() in wanted for name in names), len(names) * (delimiter != " ")
+
+    lines = enumerate(islice(iter(lambda: file.readline(2**17), ""), MAX_TITLE_LINES), 1)
+    candidates = [(n, mark, _names(next(_reader([line], mark)))) for n, line in lines for mark in DELIMITERS if mark in line]
+    if not candidates or any("\0" in name for name in candidates[0][2]):
+        raise ValueError("expected a table in UTF-8 whose header row names its columns, got none")
+    return max(candidates, key=merit)
+
+
+def _rows(file: TextIO, header_line: int, delimiter: str, header: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """The line number and cells of each row of data. Blank rows, comments and repeated headers are none."""
+    reader = _reader(islice(file, header_line, None), delimiter)
+    width = max(index for index, name in enumerate(header) if name) + 1
+    for cells in reader:
+        if not "".join(cells).strip() or cells[0].startswith("#") or (header[width - 1] in cells and _names(cells) == header):
+            continue
+        line = header_line + reader.line_num
+        if len(cells) < width or any(cells[len(header) :]):
+            raise ValueError(f"line {line}: expected {width} cells like the header, got {len(cells)}")
+        yield line, cells
+
+
+def _read_columns(
+    rows: Iterator[tuple[int, list[str]]], header: list[str], selection: Selection, options: ReadOptions
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The selected columns as arrays, and each row's line number."""
+    field_of = {name: field for field, where in selection.items() for name in selected_names(where)}
+    if repeated := [name for name in field_of if header.count(name) > 1]:
+        raise ValueError(f"expected one column named {repeated[0]!r}, got {header.count(repeated[0])}")
+    position = {name: header.index(name) for name in field_of}
+    parts: dict[str, list[np.ndarray]] = {name: [] for name in field_of}
+    all_lines, parser = [], CellParser()
+    while chunk := list(islice(rows, 1 + CELLS_PER_CHUNK // len(header))):
+        lines, cells = zip(*chunk, strict=True)
+        texts = list(zip(*cells, strict=False))
+        parser.learn_decimal_mark(texts[position[name]] for name in field_of)
+        for name, field in field_of.items():
+            parts[name].append(parser.parse(texts[position[name]], lines, name, field))
+            options.reserve(f"the column {name!r}", (parts[name][-1].nbytes,))
+        all_lines.append(np.array(lines))
+    if not all_lines:
+        raise ValueError("Expected at least one episode, got a header and no rows")
+    return {name: np.concatenate(parts.pop(name)) for name in field_of}, np.concatenate(all_lines)
+
+
+def _episode_order(fields: dict[str, Any]) -> np.ndarray | None:
+    """The order that brings each episode's rows together and in time; None if they are so already."""
+    keys = [fields[name] for name in ("episode", "env") if name in fields]
+    if not keys:
+        return None
+    order = np.arange(len(keys[0]))
+    by_step = np.lexsort([fields["step"], *keys]) if "step" in fields else None
+    if by_step is not None and np.any([np.diff(key[by_step]) != 0 for key in (fields["step"], *keys)], axis=0).all():
+        order = by_step
+    elif "env" in fields:
+        order = np.argsort(fields["env"], kind="stable")
+    elif by_step is None and np.count_nonzero(np.diff(keys[0])) > len(order) / 2:
+        # Episodes take turns row by row. Long runs of a repeated number are logs appended to each other, and stay apart.
+        order = np.argsort(keys[0], kind="stable")
+    return order if (np.diff(order) < 0).any() else None
+
+
+def _remove_final_rows(fields: dict[str, Any], lines: np.ndarray) -> dict[int, Any]:
+    """Take out the rows that hold only a final observation, and give these by the step that they follow."""
+    is_final = np.isnan(fields["actions"]).reshape(len(lines), -1).all(axis=1)
+    rows = np.flatnonzero(is_final)
+    if len(rows) == 0:
+        return {}
+    misplaced = (rows == 0) | is_final[rows - 1]
+    if "episode" in fields:
+        misplaced |= fields["episode"][rows] != fields["episode"][rows - 1]
+    if "rewards" in fields:
+        misplaced |= np.nan_to_num(fields["rewards"][rows]).reshape(len(rows), -1).any(axis=1)
+    if misplaced.any():
+        raise ValueError(
+            f"line {lines[rows[misplaced][0]]}, actions: expected a value, got none. "
+            "Only a row that holds an episode's final observation may lack its action and reward."
+        )
+    finals = {row - 1 - index: take_rows(fields["observations"], [row]) for index, row in enumerate(rows.tolist())}
+    for name in fields:
+        if name in FLAGS:
+            fields[name][rows - 1] |= fields[name][rows]
+        fields[name] = take_rows(fields[name], ~is_final)
+    return finals
