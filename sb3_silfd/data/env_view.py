@@ -126,10 +126,7 @@ class EnvView:
                     f"Episode {number}, rewards: expected {len(episode)} values, got none. "
                     "SILfIL learns from demonstrations without rewards."
                 )
-            frames = map_obs(
-                lambda _, part, n=len(episode): part if len(part) > n else np.concatenate([part, part[-1:]]),  # type: ignore[misc]
-                episode.observations,
-            )
+            frames = _with_final_frame(episode)
             episodes.append(replace(episode, observations=self._outside(_arrange(frames, self._inner))))
         return FittedDemos(episodes, demos)
 
@@ -220,6 +217,12 @@ class EnvView:
             )
             moments[key] = mean, std
         return moments
+
+
+def _with_final_frame(episode: Episode) -> Obs:
+    return map_obs(
+        lambda _, part: part if len(part) > len(episode) else np.concatenate([part, part[-1:]]), episode.observations
+    )
 
 
 def _arrange(frames: Obs, stages: list[Stage], nan_padded: Sequence[Any] = ()) -> Obs:

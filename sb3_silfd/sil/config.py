@@ -1,0 +1,74 @@
+"""The settings of the self-imitation phase."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class SILConfig:
+    """
+    What ``sil_kwargs`` may set. The defaults are those of ``preset="default"``.
+
+    :param buffer_size: The agent's steps to keep. Demonstrations come on top and are never evicted.
+    :param batch_size: Steps in each update
+    :param update_ratio: Updates per env step at full effort. More makes imitation stronger and training slower.
+    :param vf_coef: Weight of the value loss, equation 3b
+    :param ent_coef: Weight of the entropy bonus, alpha in equation 3a
+    :param warm_start_steps: Gradient steps that clone the best demonstrations, once they prove better than the agent
+    :param fade: Replay only episodes well above the agent's recent returns, and fewer as it closes the gap
+    :param normalize_advantage: Divide advantages by their batch mean, so that the rewards' scale does not matter
+    :param clipped_likelihood: Give a Box action on a bound the probability of all samples that are clipped to it
+    :param standardize_obs: Standardise vector observations by the demonstrations' statistics
+    :param scale_values: Train the critic in units of the largest return seen
+    """
+
+    buffer_size: int = 100_000
+    batch_size: int = 256
+    update_ratio: float = 0.02
+    vf_coef: float = 0.05
+    ent_coef: float = 0.0
+    warm_start_steps: int = 1000
+    fade: bool = True
+    normalize_advantage: bool = True
+    clipped_likelihood: bool = True
+    standardize_obs: bool = True
+    scale_values: bool = True
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, kind = getattr(self, field.name), type(field.default)
+            least = 1 if field.name.endswith("_size") else 0
+            try:
+                # YAML gives 1e5 as a string, and Python as a float.
+                number = float(value)
+                valid = number >= least and (kind is float or kind(number) == number) and number < float("inf")
+            except (TypeError, ValueError, OverflowError):
+                valid = False
+            if not valid:
+                expected = {bool: "True or False", int: f"a whole number, {least} or more", float: "a number, 0 or more"}[kind]
+                raise ValueError(f"The SIL setting {field.name} must be {expected}, not {value!r}")
+            object.__setattr__(self, field.name, kind(number))
+
+
+PRESETS = {
+    "default": SILConfig(),
+    "paper": SILConfig(
+        ent_coef=0.01,
+        warm_start_steps=0,
+        fade=False,
+        normalize_advantage=False,
+        clipped_likelihood=False,
+        standardize_obs=False,
+        scale_values=False,
+    ),
+}
+
+
+def make_config(preset: str, overrides: dict[str, Any]) -> SILConfig:
+    """One of the ``PRESETS``, with some settings changed."""
+    if preset not in PRESETS:
+        raise ValueError(f"preset must be one of {list(PRESETS)}, not {preset!r}")
+    names = [field.name for field in fields(SILConfig)]
+    if unknown := sorted(set(overrides) - set(names)):
+        raise ValueError(f"Unknown SIL settings: {', '.join(unknown)}. The settings are: {', '.join(names)}")
+    return replace(PRESETS[preset], **overrides)

@@ -1,0 +1,119 @@
+"""The gradient steps that make a policy imitate what is in the buffer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.utils import obs_as_tensor
+
+from sb3_silfd.common.fast import fused_updates
+from sb3_silfd.common.likelihood import evaluate_executed_actions
+from sb3_silfd.data.env_view import EnvView, Obs
+from sb3_silfd.replay.sil_buffer import Critic, SILBuffer
+from sb3_silfd.sil.config import SILConfig
+from sb3_silfd.sil.losses import sil_losses
+from sb3_silfd.sil.value_scale import values_in
+
+# Not the base algorithm's, which in TRPO is 0.
+MAX_GRAD_NORM = 0.5
+WARM_START_LEARNING_RATE = 1e-3
+# Cloning may narrow a Gaussian policy by this much in log_std. Any more leaves too little noise to improve by.
+WARM_START_NARROWING = 1.0
+
+
+class Imitator:
+    """
+    Trains a model's policy on a buffer. Gradient steps belong inside ``training()``.
+
+    :param model: An on-policy algorithm of SB3 or sb3-contrib
+    :param unit: What the critic counts in while it is trained
+    """
+
+    def __init__(self, model: Any, view: EnvView, buffer: SILBuffer, config: SILConfig, rng: np.random.Generator, unit: float):
+        self.model, self.policy, self.view, self.buffer = model, model.policy, view, buffer
+        self.config, self.rng, self.unit = config, rng, unit
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Leave the rollout's mode, and come back to it with fresh exploration noise."""
+        self.policy.set_training_mode(True)
+        with values_in(self.unit, self.policy.value_net), fused_updates(self.policy):
+            yield
+        self.policy.set_training_mode(False)
+        if self.model.use_sde:
+            self.policy.reset_noise(self.model.n_envs)
+
+    def refresh(self, n_rows: int) -> None:
+        """See ``SILBuffer.refresh``."""
+        self.buffer.refresh(Critic(self._values, self.view.normalize_reward, self.model.gamma), n_rows)
+
+    def update(self) -> tuple[np.ndarray, dict[str, float]]:
+        """
+        One step on equations 3a and 3b, with the policy's own optimizer.
+
+        :return: The rows that were imitated, and figures to log; none of either if no drawn step had an advantage
+        """
+        config = self.config
+        rows = self.buffer.sample(config.batch_size, self.rng)
+        log_probs, entropies, advantages = self._evaluate(rows)
+        # Priorities that a sweep has not reached yet may predate the present bar.
+        replayed = self.buffer.is_replayed(rows)
+        if not replayed.all():
+            advantages = advantages * th.as_tensor(replayed, device=advantages.device)
+        gains = advantages.detach().cpu().numpy().clip(min=0)
+        self.buffer.update_priorities(rows, gains * self.unit)
+        mean_gain = float(gains.mean())
+        if mean_gain == 0:
+            return rows[:0], {}  # The optimizer's momentum would move the weights even on a zero loss.
+
+        scale = mean_gain if config.normalize_advantage else 1.0
+        policy_loss, value_loss = sil_losses(log_probs, entropies, advantages, config.ent_coef * scale)
+        self._step(self.policy.optimizer, (policy_loss + config.vf_coef * value_loss) / scale)
+        figures = {"mean_advantage": mean_gain * self.unit, "policy_loss": policy_loss.item(), "value_loss": value_loss.item()}
+        return rows[gains > 0], figures
+
+    def warm_start(self, steps: np.ndarray) -> np.ndarray:
+        """
+        Clone the actions in the rows ``steps``, and fit the critic to their returns.
+
+        :return: The rows that were drawn
+        """
+        optimizer = th.optim.Adam(self.policy.parameters(), lr=WARM_START_LEARNING_RATE, fused=True)
+        log_std = getattr(self.policy, "log_std", None)
+        floor = None if log_std is None else log_std.detach() - WARM_START_NARROWING
+        batches = self.rng.choice(steps, (self.config.warm_start_steps, min(self.config.batch_size, len(steps))))
+        for rows in batches:
+            log_probs, _, advantages = self._evaluate(rows)
+            self._step(optimizer, WS_VF * advantages.square().mean() - log_probs.mean())
+            if log_std is not None:
+                with th.no_grad():
+                    log_std.clamp_(min=floor)
+        return batches.ravel()
+
+    def _evaluate(self, rows: np.ndarray) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        """Log-likelihoods, entropies and advantages."""
+        batch, device = self.buffer.get(rows), self.policy.device
+        values, log_probs, entropies = evaluate_executed_actions(
+            self.policy,
+            obs_as_tensor(self.view.normalize_obs(batch.observations), device),
+            th.as_tensor(batch.actions, device=device),
+            None if batch.action_masks is None else th.as_tensor(batch.action_masks, device=device),
+            self.config.clipped_likelihood,
+        )
+        return log_probs, entropies, th.as_tensor(batch.returns / self.unit, device=device) - values
+
+    def _values(self, obs: Obs) -> np.ndarray:
+        with th.no_grad():
+            values = self.policy.predict_values(obs_as_tensor(self.view.normalize_obs(obs), self.model.device))
+        return values.cpu().numpy().ravel()
+
+    def _step(self, optimizer: th.optim.Optimizer, loss: th.Tensor) -> None:
+        optimizer.zero_grad()
+        loss.backward()
+        th.nn.utils.clip_grad_norm_(self.policy.parameters(), MAX_GRAD_NORM)
+        optimizer.step()
+
+
+WS_VF = 0.5

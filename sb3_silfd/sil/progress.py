@@ -1,0 +1,49 @@
+"""How well the agent does, and so what is worth imitating, and how hard."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+#: Episodes whose mean return is the agent's level
+WINDOW = 32
+
+
+@dataclass
+class Progress:
+    """
+    The agent's undiscounted raw returns. All rules here are unchanged if the returns are scaled or shifted.
+
+    :param recent: The latest returns
+    :param lowest: The lowest level so far
+    :param peaks: ``[timesteps, level]`` for each time that the level was higher than ever
+    """
+
+    recent: list[float] = field(default_factory=list)
+    lowest: float = np.inf
+    peaks: list[list[float]] = field(default_factory=list)
+
+    @property
+    def level(self) -> float:
+        """The mean of the recent returns, of which there must be one."""
+        return sum(self.recent) / len(self.recent)
+
+    def add(self, episode_return: float, timesteps: int) -> None:
+        self.recent = [*self.recent[1 - WINDOW :], episode_return]
+        level = self.level
+        self.lowest = min(self.lowest, level)
+        if not self.peaks or level > self.peaks[-1][1]:
+            self.peaks.append([timesteps, level])
+
+    def bar(self, best: float) -> float:
+        """The return that an episode must beat to be imitated: halfway from the agent's level to ``best``."""
+        return max((self.level + best) / 2, self.level)
+
+    def effort(self, best: float) -> float:
+        """From 1 down to 0: the part of the way from the lowest level to ``best`` that is still ahead."""
+        gap = best - self.level
+        return gap / (best - self.lowest) if gap > 0 else 0.0
+
+    def reached_at(self, returns: np.ndarray) -> np.ndarray:
+        """When the level first came up to each of ``returns``, in timesteps; NaN if it has not."""
+        timesteps, levels = np.reshape(self.peaks, (-1, 2)).T
+        return np.append(timesteps, np.nan)[levels.astype(returns.dtype).searchsorted(returns)]
