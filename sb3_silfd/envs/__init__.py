@@ -1,6 +1,7 @@
 """The tasks of the SILfD paper, and the demonstrations that come with them."""
 
 from importlib import import_module
+from inspect import signature
 from typing import TYPE_CHECKING
 
 import gymnasium as gym
@@ -27,18 +28,26 @@ _register("Pommerman", "pommerman.env:PommermanEnv", "pommerman.demos", variant=
 _register("PommermanSmall", "pommerman.env:PommermanEnv", "pommerman.demos", variant=2)
 
 
-def load_demos(env_id: str, n_good: int | None = None, n_useless: int | None = None) -> "Demonstrations":
+def load_demos(env: str | gym.Env, n_good: int | None = None, n_useless: int | None = None) -> "Demonstrations":
     """
     The demonstrations that come with a task.
 
-    :param env_id: A ``SILfD/...`` id
+    :param env: A ``SILfD/...`` id, or an env that ``gym.make`` made from one
     :param n_good: Episodes of the task's expert; by default as many as in the paper
     :param n_useless: Worthless episodes to dilute them with; by default 99 for Chain and none elsewhere
     """
+    spec = None if isinstance(env, str) else env.unwrapped.spec
+    env_id = spec.id if spec else str(env)
     if env_id not in TASKS:
         raise ValueError(f"No demonstrations come with {env_id}. They do with: {', '.join(TASKS)}")
     counts = {name: count for name, count in (("n_good", n_good), ("n_useless", n_useless)) if count is not None}
     for name, count in counts.items():
         if not isinstance(count, int) or count < 0:
             raise ValueError(f"{name} must be a whole number of episodes, 0 or more, not {count!r}")
-    return import_module(TASKS[env_id]).make_demos(env_id, **counts)
+    registered = gym.spec(env_id).kwargs
+    given = spec.kwargs if spec else {}
+    options = {name: value for name, value in given.items() if name != "render_mode" and value != registered.get(name)}
+    make_demos = import_module(TASKS[env_id]).make_demos
+    if unsupported := sorted(set(options) - set(signature(make_demos).parameters)):
+        raise ValueError(f"No demonstrations come with {env_id} when {', '.join(unsupported)} is changed. Pass your own.")
+    return make_demos(env_id, **counts, **options)

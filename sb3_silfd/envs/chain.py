@@ -66,13 +66,9 @@ class ChainEnv(gym.Env[np.ndarray, np.int64]):
         return observation
 
 
-def make_demos(env_id: str | gym.Env = "SILfD/Chain-v0", n_good: int = 1, n_useless: int = 99) -> Demonstrations:
-    """
-    Scripted episodes: ``n_good`` that always go right, then ``n_useless`` that always go left.
-
-    :param env_id: The task's id, or a Chain made with other options
-    """
-    env = gym.make(env_id) if isinstance(env_id, str) else env_id
+def make_demos(env_id: str, n_good: int = 1, n_useless: int = 99, size: int = 40, one_hot: bool = False) -> Demonstrations:
+    """Scripted episodes: ``n_good`` that always go right, then ``n_useless`` that always go left."""
+    env = gym.make(env_id, size=size, one_hot=one_hot)
     good = Demonstrations.record(env, lambda _: RIGHT, n_episodes=1, seed=0)
     useless = Demonstrations.record(env, lambda _: LEFT, n_episodes=1, seed=0)
-    return Demonstrations(list(good) * n_good + list(useless) * n_useless)
+    return good.with_episodes([*good] * n_good + [*useless] * n_useless)
