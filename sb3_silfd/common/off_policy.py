@@ -1,0 +1,321 @@
+"""What DQfD and DDPGfD share: the demonstrations' place in the replay buffer, pretraining, and drawing batches."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, RolloutReturn
+
+from sb3_silfd.common.base import DemoAlgorithm
+from sb3_silfd.common.schedules import ScheduleLike, make_schedule
+from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
+from sb3_silfd.data.env_view import EnvView, FittedDemos, Obs, index_obs, map_obs
+from sb3_silfd.data.episode import n_rows
+from sb3_silfd.replay.demo_buffer import DemoReplayBuffer, transition_rows
+from sb3_silfd.replay.store import Rows
+
+#: With ``scale_rewards``, the largest discounted return seen so far counts as this much
+RETURN_SCALE = 10.0
+#: Where the L2 term pulls weights. At exactly 0, Adam takes unused ones down to subnormal numbers, which slow CPUs down.
+L2_CENTER = 1e-9
+
+
+class Batch(NamedTuple):
+    """``B`` steps, normalised and on the model's device. See ``Targets`` for the last three fields."""
+
+    rows: np.ndarray
+    is_demo: np.ndarray
+    weights: th.Tensor
+    observations: PyTorchObs
+    actions: th.Tensor
+    returns: th.Tensor
+    discounts: th.Tensor
+    next_observations: PyTorchObs
+
+    @property
+    def demo_share(self) -> float:
+        """The demonstrations' share of the batch."""
+        return np.count_nonzero(self.is_demo) / len(self.rows)
+
+
+class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
+    """
+    Comes before ``DQN`` or ``DDPG`` among a class's bases. The subclasses document the arguments.
+
+    A subclass implements ``train`` with ``_draw_batch`` and ``_optimize``.
+    """
+
+    replay_buffer: DemoReplayBuffer | None  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        policy: Any,
+        env: Any,
+        *,
+        pretrain_steps: int,
+        n_step_weight: float,
+        l2_weight: float,
+        priority_alpha: float,
+        priority_beta: ScheduleLike,
+        priority_eps: float,
+        demo_bonus: float,
+        standardize: bool,
+        scale_rewards: bool,
+        policy_kwargs: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ):
+        for name in ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage"):
+            if kwargs.get(name):
+                raise ValueError(f"{self.algorithm_name()} has its own replay buffer, and cannot take `{name}`.")
+        # A copy, since SB3 edits it
+        super().__init__(policy, env, policy_kwargs=dict(policy_kwargs or {}), _init_setup_model=False, **kwargs)  # type: ignore[call-arg]
+        self.pretrain_steps = pretrain_steps
+        self.n_step_weight = n_step_weight
+        self.l2_weight = l2_weight
+        self.priority_alpha = priority_alpha
+        self.priority_beta = priority_beta
+        self.priority_eps = priority_eps
+        self.demo_bonus = demo_bonus
+        self.standardize = standardize
+        self.scale_rewards = scale_rewards
+        self._pretrained = False
+        self._had_demos = False
+        self._largest_return = 0.0
+        self._view: EnvView | None = None
+
+    def _choose_policy_defaults(self, has_demos: bool) -> None:
+        """Complete a new model's ``policy_kwargs``. A loaded model has them already."""
+        if self.env is None:
+            raise ValueError(f"{self.algorithm_name()} needs an env")
+        if self.standardize and has_demos:
+            self.policy_kwargs = with_standardizer(self.policy_class, self.policy_kwargs, EnvView(self.env))
+        if "optimizer_class" not in self.policy_kwargs:
+            self.policy_kwargs["optimizer_kwargs"] = {"fused": True, **(self.policy_kwargs.get("optimizer_kwargs") or {})}
+
+    def _check_numbers(self, *names: str, kind: type = float, low: float = 0) -> None:
+        """Check attributes, and convert them: YAML reads 1e-3 as a string, and Python reads 1e6 as a float."""
+        for name in names:
+            value = getattr(self, name)
+            try:
+                valid = low <= float(value) < np.inf and kind(float(value)) == float(value)
+            except (TypeError, ValueError):
+                valid = False
+            if not valid:
+                raise ValueError(f"`{name}` must be {'an integer' if kind is int else 'a number'} >= {low}, got {value!r}.")
+            setattr(self, name, kind(float(value)))
+
+    def _setup_model(self) -> None:
+        self._check_numbers("buffer_size", "batch_size", "n_steps", kind=int, low=1)
+        self._check_numbers("pretrain_steps", kind=int)
+        self._check_numbers("gamma", "n_step_weight", "l2_weight", "priority_alpha", "priority_eps", "demo_bonus")
+        if self.priority_eps == 0:
+            raise ValueError("`priority_eps` must be above 0, or a step without error is never replayed again.")
+        self._beta_schedule = make_schedule(self.priority_beta, "priority_beta", high=1)
+        # SB3 builds a buffer of its own along with the policy. Let that be a plain one of a single step.
+        settings = self.buffer_size, self.n_steps
+        self.buffer_size, self.n_steps, self.replay_buffer = 1, 1, None
+        super()._setup_model()
+        self.buffer_size, self.n_steps = settings
+        self.replay_buffer_class = self.replay_buffer = None
+        if self.env is not None:
+            self._ensure_buffer()
+
+    def _ensure_buffer(self) -> DemoReplayBuffer:
+        """The replay buffer. A model that was loaded without an env has none until it gets one."""
+        if self.replay_buffer is None:
+            if self.env is None:
+                raise ValueError("The replay buffer needs an env: pass env=... to load, or call set_env.")
+            obs = EnvView(self.env).empty_obs()
+            actions = self._buffer_actions(np.zeros((0, *(self.action_space.shape or ()))))
+            template = transition_rows(obs, obs, actions, np.zeros(0, np.float32), np.zeros(0, bool))
+            self.replay_buffer = DemoReplayBuffer(
+                self._annotate_demo(template, obs),
+                self.buffer_size,
+                self.n_envs,
+                gamma=self.gamma,
+                n_steps=self.n_steps,
+                alpha=self.priority_alpha,
+                eps=self.priority_eps,
+                demo_bonus=self.demo_bonus,
+                seed=np.random.randint(2**31),
+            )
+        return self.replay_buffer
+
+    def _buffer_actions(self, env_actions: np.ndarray) -> np.ndarray:
+        """A batch of the env's actions as the networks take them: indices (B, 1), or flat and scaled to [-1, 1]."""
+        if isinstance(self.action_space, spaces.Box):
+            scaled = self.policy.scale_action(env_actions).clip(-1, 1)
+            return scaled.reshape(len(scaled), self.action_space.low.size).astype(np.float32)
+        return env_actions.reshape(-1, 1).astype(np.int64)
+
+    def _annotate_demo(self, rows: Rows, obs: Obs) -> Rows:
+        """Add the subclass's own columns to demonstrated steps, whose observations in stored form are ``obs``."""
+        return rows
+
+    def _annotate_step(self, rows: Rows, dones: np.ndarray) -> Rows:
+        """Add the same columns to the agent's latest steps."""
+        return rows
+
+    def _use_demos(self, demos: FittedDemos) -> None:
+        episodes = []
+        for episode, recorded in zip(demos.episodes, demos.source, strict=True):
+            assert episode.rewards is not None
+            # Without the last observation, the last step has nothing to bootstrap from, unless it needs nothing.
+            length = len(episode) if episode.terminated else n_rows(recorded.observations) - 1
+            obs, next_obs = (index_obs(episode.observations, slice(first, first + length)) for first in (0, 1))
+            terminated = (np.arange(length) == length - 1) & episode.terminated
+            actions = self._buffer_actions(episode.actions[:length])
+            rows = transition_rows(obs, next_obs, actions, episode.rewards[:length], terminated)
+            if length:
+                episodes.append(self._annotate_demo(rows, obs))
+        if not episodes:
+            raise ValueError("No demonstrated step has a next observation, or ends its episode.")
+        self._ensure_buffer().set_demos(episodes)
+        self._had_demos = True
+        if self._n_updates == 0:
+            assert self.env is not None
+            fit_standardizers(self.policy, demos, EnvView(self.env))
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        buffer = self._ensure_buffer()
+        self._begin_learning()
+        resets_env = reset_num_timesteps or self._last_obs is None
+        total_timesteps, callback = super()._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        assert self.env is not None and self._last_obs is not None
+        if resets_env:
+            buffer.cut_episodes()
+        if resets_env or self._view is None or self._view.env is not self.env:
+            self._view = EnvView(self.env)
+            self._last_stored_obs = self._view.reset(self._last_obs)
+        self._update_current_progress_remaining(self.num_timesteps, max(total_timesteps, 1))
+        if buffer.n_demos and self.pretrain_steps and not self._pretrained:
+            self._pretrain()
+            self._pretrained = True
+        return total_timesteps, callback
+
+    def _begin_learning(self) -> None:
+        """Check and prepare what a call of ``learn`` needs, before the env is reset."""
+        if self._had_demos and not self._ensure_buffer().n_demos:
+            raise self._missing_demos()
+
+    def _pretrain(self) -> None:
+        self.train(self.pretrain_steps, self.batch_size)
+
+    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
+        rollout = super().collect_rollouts(*args, **kwargs)
+        if not rollout.continue_training:
+            # The env took a step that SB3 did not store, so going on needs a reset.
+            self._last_obs = None
+        return rollout
+
+    def _store_transition(
+        self,
+        replay_buffer: Any,
+        buffer_action: np.ndarray,
+        new_obs: Obs,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        assert self._view is not None
+        stored_obs, raw_rewards, final_obs = self._view.step(new_obs, reward, dones, infos)
+        next_obs, terminated = stored_obs, dones
+        if final_obs:
+            next_obs, terminated = map_obs(lambda _, part: part.copy(), stored_obs), dones.copy()
+            for index, final in final_obs.items():
+                terminated[index] = not infos[index].get("TimeLimit.truncated", False)
+                for key, part in next_obs.items() if isinstance(next_obs, dict) else [(None, next_obs)]:
+                    part[index] = final[key] if isinstance(final, dict) else final  # type: ignore[index]
+        actions = buffer_action.reshape(self.n_envs, -1)
+        rows = transition_rows(self._last_stored_obs, next_obs, actions, raw_rewards, terminated)
+        replay_buffer.add(self._annotate_step(rows, dones), dones)
+        self._last_obs, self._last_stored_obs = new_obs, stored_obs
+
+    @property
+    def reward_scale(self) -> float:
+        """What rewards are multiplied by for learning. Divide the network's Q-values by it to get the env's units."""
+        normalizer = self._vec_normalize_env
+        if not self.scale_rewards or self._largest_return == 0 or (normalizer is not None and normalizer.norm_reward):
+            return 1.0
+        return RETURN_SCALE / self._largest_return
+
+    def _draw_batch(self, batch_size: int, demo_ratio: float | None = None) -> Batch:
+        assert self.env is not None
+        buffer, view = self._ensure_buffer(), self._view or EnvView(self.env)
+        self._largest_return = max(self._largest_return, buffer.largest_return)
+        rows, weights = buffer.draw(batch_size, self._beta_schedule(self._current_progress_remaining), demo_ratio)
+        targets = buffer.targets(rows, view.normalize_reward)
+        return Batch(
+            rows=rows,
+            is_demo=rows < buffer.n_demos,
+            weights=self._to_torch(weights),
+            observations=self._to_torch(view.normalize_obs(buffer.store.get_obs(rows))),
+            actions=self._column("actions", rows),
+            returns=self._to_torch(targets.returns * self.reward_scale),
+            discounts=self._to_torch(targets.discounts),
+            next_observations=self._to_torch(view.normalize_obs(targets.next_observations)),
+        )
+
+    def _column(self, name: str, rows: np.ndarray) -> th.Tensor:
+        return self._to_torch(self._ensure_buffer().store.columns[name].take(rows, axis=0))
+
+    def _to_torch(self, data: Obs) -> Any:
+        if isinstance(data, dict):
+            return {key: self._to_torch(part) for key, part in data.items()}
+        return th.from_numpy(data).to(self.device)
+
+    def _optimize(self, optimizer: th.optim.Optimizer, loss: th.Tensor, max_grad_norm: float | None = None) -> None:
+        """Take a step on ``loss + l2_weight * sum(parameter ** 2)``, for the optimizer's parameters alone."""
+        parameters = [
+            parameter for group in optimizer.param_groups for parameter in group["params"] if parameter.requires_grad
+        ]
+        for parameter in parameters:
+            parameter.grad = None
+        loss.backward(inputs=parameters)
+        if self.l2_weight:
+            # Adding the term's gradient is far cheaper than differentiating it.
+            reached = [parameter for parameter in parameters if parameter.grad is not None]
+            with th.no_grad():
+                offsets = th._foreach_sub(reached, L2_CENTER)
+                th._foreach_add_([parameter.grad for parameter in reached], offsets, alpha=2 * self.l2_weight)
+        if max_grad_norm is not None:
+            th.nn.utils.clip_grad_norm_(parameters, max_grad_norm, foreach=True)
+        optimizer.step()
+
+    def _record_updates(self, updates: list[dict[str, float]]) -> None:
+        """Count the updates, and log the mean of each of their figures."""
+        self._n_updates += len(updates)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        self.logger.record("train/reward_scale", self.reward_scale)
+        for name in updates[0] if updates else ():
+            self.logger.record(f"train/{name}", sum(update[name] for update in updates) / len(updates))
+
+    def save_replay_buffer(self, path: str | os.PathLike[str]) -> None:  # type: ignore[override]
+        """Save the demonstrations, the agent's steps and their priorities, atomically and without pickle."""
+        self._ensure_buffer().save(path)
+
+    def load_replay_buffer(self, path: str | os.PathLike[str], truncate_last_traj: bool = True) -> None:  # type: ignore[override]
+        """
+        Load what ``save_replay_buffer`` wrote. The demonstrations in it take the place of the model's.
+
+        :param truncate_last_traj: False if the env is still in the episodes that were unfinished at the time of saving
+        """
+        buffer = self._ensure_buffer()
+        buffer.load(path, truncate_last_traj)
+        self._had_demos |= buffer.n_demos > 0
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_view", "_last_stored_obs", "_beta_schedule"]
