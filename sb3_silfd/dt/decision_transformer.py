@@ -1,0 +1,194 @@
+"""The Decision Transformer behind the API of SB3."""
+
+import warnings
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback, EventCallback
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_silfd.common.demo_steps import DemoSteps
+from sb3_silfd.common.offline import OfflineAlgorithm, Update
+from sb3_silfd.common.reward_feed import VecRewardFeed, read_feedback
+from sb3_silfd.data.demonstrations import Demonstrations
+from sb3_silfd.data.env_view import EnvView, FittedDemos, Obs
+from sb3_silfd.dt.policies import CnnPolicy, History, MultiInputPolicy, TransformerPolicy
+
+MAX_GRAD_NORM = 0.25
+
+
+class Windows:
+    """The returns-to-go of the demonstrations' steps, and random runs of consecutive steps among them."""
+
+    def __init__(self, demos: Demonstrations):
+        self.lengths = demos.lengths
+        self.starts = np.cumsum(self.lengths) - self.lengths
+        # Each episode counts down from its score, so one that was cut off does not pass for a good one.
+        self.returns_to_go = np.concatenate(
+            [
+                score - np.cumsum(episode.rewards, dtype=np.float64) + episode.rewards  # type: ignore[arg-type]
+                for episode, score in zip(demos, demos.scores, strict=True)
+            ]
+        )
+
+    def sample(self, batch_size: int, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """
+        Draw windows that may overhang either end of their episode, so that each step is in equally many.
+
+        :return: Rows, timesteps, and which entries are not padding, each of shape (batch_size, length)
+        """
+        ends = np.cumsum(self.lengths + length - 1)
+        draws = np.random.randint(ends[-1], size=(batch_size, 1))
+        episodes = np.searchsorted(ends, draws, side="right")
+        first = self.lengths[episodes] - (ends[episodes] - draws)
+        last = np.minimum(first + length, self.lengths[episodes]) - 1
+        timesteps = np.maximum(first, 0) + np.arange(length)
+        return self.starts[episodes] + np.minimum(timesteps, last), timesteps, timesteps <= last
+
+
+class DecisionTransformer(OfflineAlgorithm):
+    """
+    Decision Transformer (Chen et al., 2021), https://arxiv.org/abs/2106.01345. ``learn`` counts gradient steps.
+
+    It acts on the return that it has yet to collect, so ``predict`` must be told the rewards: see there.
+
+    :param demos: Anything that ``Demonstrations.load`` takes, with rewards
+    :param target_return: The return to aim for, in the env's raw units; by default the best demonstration's.
+        The attribute may be changed between episodes.
+    :param allow_pickle: Allow demonstration files that need unpickling, which can run arbitrary code
+    :param policy_kwargs: The network's size: see ``TransformerPolicy``
+
+    See ``OfflineAlgorithm`` for the rest.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": TransformerPolicy,
+        "CnnPolicy": CnnPolicy,
+        "MultiInputPolicy": MultiInputPolicy,
+    }
+    policy: TransformerPolicy
+
+    def __init__(
+        self,
+        policy: str | type[TransformerPolicy],
+        env: GymEnv | str | None,
+        demos: Any = None,
+        target_return: float | None = None,
+        learning_rate: float | Schedule = 1e-3,
+        batch_size: int = 64,
+        allow_pickle: bool = False,
+        policy_kwargs: dict[str, Any] | None = None,
+        tensorboard_log: str | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ):
+        super().__init__(policy, env, learning_rate, batch_size, policy_kwargs, tensorboard_log, verbose, seed, device)
+        if target_return is not None and not np.isfinite(float(target_return)):
+            raise ValueError(f"target_return must be finite, got {target_return}")
+        self.target_return = target_return
+        if _init_setup_model:
+            self._setup_model()
+            self.set_demos(demos, allow_pickle)
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        return _fed(OfflineAlgorithm._wrap_env(env, verbose, monitor_wrapper))
+
+    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        _feed_evaluations(callback)
+        return super()._init_callback(callback, progress_bar)
+
+    def _use_demos(self, demos: FittedDemos) -> None:
+        super()._use_demos(demos)
+        self._windows = Windows(demos.source)
+        if self.target_return is None:
+            self.target_return = float(demos.source.scores.max())
+        if self._n_updates == 0:
+            self.policy.return_scale.fill_(np.abs(self._windows.returns_to_go).max() or 1.0)
+
+    def _make_update(self, steps: DemoSteps, view: EnvView) -> Update:
+        return partial(self._update, steps, view)
+
+    def _update(self, steps: DemoSteps, view: EnvView) -> dict[str, float]:
+        rows, timesteps, valid = self._windows.sample(self.batch_size, self.policy.context_length)
+        obs, actions, _ = steps.get(rows.ravel(), view, self.device)
+        to_tensor = partial(th.as_tensor, device=self.device)
+        self.policy.set_training_mode(True)
+        returns_to_go = to_tensor(self._windows.returns_to_go[rows], dtype=th.float32)
+        loss = self.policy.loss(returns_to_go, obs, actions, to_tensor(timesteps), to_tensor(valid))
+        self.policy.optimizer.zero_grad()
+        loss.backward()
+        th.nn.utils.clip_grad_norm_(self.policy.parameters(), MAX_GRAD_NORM)
+        self.policy.optimizer.step()
+        return {"loss": loss.item()}
+
+    def predict(
+        self,
+        observation: Obs,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+        rewards: np.ndarray | float | None = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """
+        Choose actions, as a recurrent SB3 model does: pass the returned state back in.
+
+        After an episode's first step it needs the rewards, and raises without them. Either step an env wrapped in
+        ``VecRewardFeed``, as ``get_env()`` and the env of an ``EvalCallback`` are, or pass ``rewards``.
+
+        :param action_masks: True for each action that may be chosen, as for ``MaskablePPO``
+        :param rewards: For each env, the raw reward of the step that led to ``observation``
+        """
+        if feedback := read_feedback(observation):
+            rewards = feedback.rewards if rewards is None else rewards
+            if state is None and not feedback.episode_starts.all():
+                raise ValueError("In the middle of an episode, predict needs the state that its previous call returned")
+            episode_start = feedback.episode_starts
+        elif state is None and episode_start is None and rewards is None:
+            warnings.warn(
+                "Without `state`, a Decision Transformer takes the observation for the first of an episode. "
+                "In a loop, pass `state`, `episode_start` and `rewards`.",
+                stacklevel=2,
+            )
+        obs, vectorized = self.policy.obs_to_tensor(observation)
+        n_envs = len(next(iter(obs.values())) if isinstance(obs, dict) else obs)
+        history = self.policy.empty_history(n_envs) if state is None else History(*state)
+        starts = np.broadcast_to(np.asarray(state is None if episode_start is None else episode_start, bool), n_envs)
+        starts = starts | (state is None)
+        if rewards is None and not starts.all():
+            raise ValueError(
+                "A Decision Transformer needs the rewards so far, which SB3 does not pass to predict. Wrap the env, outside "
+                "all other wrappers, in sb3_silfd.VecRewardFeed: evaluate_policy(model, VecRewardFeed(env)). "
+                "In a loop of your own you may pass predict(..., rewards=last_rewards) instead."
+            )
+        assert self.target_return is not None
+        remaining = history.returns_to_go[:, -1] - (0.0 if rewards is None else rewards)
+        returns_to_go = np.where(starts, float(self.target_return), remaining)
+        history = history._replace(n_steps=np.where(starts, 0, history.n_steps))
+        actions, history = self.policy.act(obs, returns_to_go, history, deterministic, action_masks)
+        return actions if vectorized else actions.squeeze(0), history
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_windows"]
+
+
+def _fed(env: VecEnv) -> VecEnv:
+    return env if isinstance(env, VecRewardFeed) else VecRewardFeed(env)
+
+
+def _feed_evaluations(callback: Any) -> None:
+    """Put ``VecRewardFeed`` around the env of every ``EvalCallback``, however deeply nested."""
+    if isinstance(callback, EvalCallback):
+        callback.eval_env = _fed(callback.eval_env)
+    if isinstance(callback, EventCallback):
+        _feed_evaluations(callback.callback)
+    elif isinstance(callback, list | CallbackList):
+        for child in getattr(callback, "callbacks", callback):
+            _feed_evaluations(child)

@@ -1,0 +1,91 @@
+"""PPO on the env's reward plus an imitation reward."""
+
+from typing import Any, TypeVar
+
+import torch as th
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+
+from sb3_silfd.common.base import DemoAlgorithm
+from sb3_silfd.common.demo_steps import DemoSteps
+from sb3_silfd.common.fast import FastOnPolicy
+from sb3_silfd.common.schedules import ScheduleLike, make_schedule
+from sb3_silfd.data.env_view import FittedDemos
+from sb3_silfd.pofd.callback import ImitationRewardCallback
+from sb3_silfd.pofd.discriminator import Discriminator
+
+SelfPOfD = TypeVar("SelfPOfD", bound="POfD")
+
+
+class POfD(DemoAlgorithm, FastOnPolicy, PPO):
+    """
+    Policy Optimization from Demonstrations (Kang et al., 2018): PPO on ``r_env + imitation_coef * log D(s, a)``,
+    where the discriminator D learns to tell demonstrated steps from the agent's. Logged returns are the env's own.
+
+    :param demos: Anything that ``Demonstrations.load`` takes. Rewards are not needed, and all episodes count alike.
+    :param imitation_coef: Lambda, in the units of the reward that PPO is paid. Too large, it holds the agent to the
+        demonstrations; 0 is plain PPO. A number, ``(start, end)``, or a function of the remaining progress.
+    :param disc_learning_rate: The discriminator's learning rate
+    :param disc_updates: Its gradient steps after each rollout
+    :param allow_pickle: Allow demonstration files that need unpickling, which can run arbitrary code
+    :param kwargs: Passed to ``PPO``
+    """
+
+    requires_rewards = False
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | str | None,
+        demos: Any = None,
+        imitation_coef: ScheduleLike = 0.1,
+        disc_learning_rate: float = 1e-3,
+        disc_updates: int = 16,
+        allow_pickle: bool = False,
+        _init_setup_model: bool = True,
+        **kwargs: Any,
+    ):
+        super().__init__(policy, env, _init_setup_model=False, **kwargs)  # type: ignore[arg-type]
+        if disc_updates < 1:
+            raise ValueError(f"disc_updates must be at least 1, got {disc_updates}")
+        self.imitation_coef = imitation_coef
+        self.disc_learning_rate = disc_learning_rate
+        self.disc_updates = int(disc_updates)
+        self._demo_steps: DemoSteps | None = None
+        if _init_setup_model:
+            self._setup_model()
+            self.set_demos(demos, allow_pickle)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self.imitation_schedule = make_schedule(self.imitation_coef, "imitation_coef")
+        with th.random.fork_rng([]):
+            self.discriminator = Discriminator(self.policy, self.disc_learning_rate).to(self.device)
+
+    def _use_demos(self, demos: FittedDemos) -> None:
+        self._demo_steps = DemoSteps(demos)
+
+    def learn(self: SelfPOfD, total_timesteps: float, *args: Any, **kwargs: Any) -> SelfPOfD:  # type: ignore[override]
+        """``PPO.learn``, with the same arguments."""
+        if self._demo_steps is None:
+            raise self._missing_demos()
+        if len(args) < 3:
+            kwargs.setdefault("tb_log_name", self.algorithm_name())
+        return super().learn(int(total_timesteps), *args, **kwargs)
+
+    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        assert self._demo_steps is not None
+        callbacks = callback if isinstance(callback, list) else [callback]
+        own = ImitationRewardCallback(self._demo_steps)
+        return super()._init_callback(
+            [own, *(c if isinstance(c, BaseCallback) else ConvertCallback(c) for c in callbacks)], progress_bar
+        )
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_demo_steps", "imitation_schedule"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        state_dicts, variables = super()._get_torch_save_params()
+        return [*state_dicts, "discriminator", "discriminator.optimizer"], variables

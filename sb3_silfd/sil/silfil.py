@@ -1,0 +1,181 @@
+"""Self-Imitation Learning from Imitation Learning: SILfD for demonstrations without rewards."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv
+
+from sb3_silfd.common.imitation_adapter import require_imitation
+from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
+from sb3_silfd.data.demonstrations import Demonstrations, Episode
+from sb3_silfd.data.env_view import EnvView, FittedDemos, Obs
+from sb3_silfd.sil.cloning import BC_STEPS, check_steps, clone, new_policy
+from sb3_silfd.sil.rollouts import frozen_normalizer, has_standout, roll_out
+from sb3_silfd.sil.sil import SIL
+
+#: Fewer rollouts than this say too little about which of them are good
+MIN_ROLLOUTS = 20
+#: A faithful clone fails to repeat a given demonstration within this budget with a chance of exp(-20)
+MAX_ROLLOUTS_PER_DEMO = 20
+
+
+@dataclass
+class _Search:
+    """The search for a good rollout. It goes on in the next ``learn`` if this one is too short for it."""
+
+    demos: FittedDemos | None
+    imitator: Any = None
+    normalize: Callable[[Obs], Obs] | None = None
+    episodes: list[Episode] = field(default_factory=list)
+    returns: list[float] = field(default_factory=list)
+    n_steps: int = 0
+    next_check: float = 0
+
+    def add(self, episodes: list[Episode]) -> bool:
+        """Take finished episodes, and tell whether there are enough."""
+        self.episodes += episodes
+        self.returns += [float(np.sum(episode.rewards)) for episode in episodes]  # type: ignore[arg-type]
+        n_rollouts, n_demos = len(self.episodes), 0 if self.demos is None else len(self.demos.episodes)
+        if n_demos and n_rollouts >= MAX_ROLLOUTS_PER_DEMO * n_demos:
+            return True
+        if n_rollouts < max(MIN_ROLLOUTS, n_demos, self.next_check):
+            return False
+        self.next_check = 1.1 * n_rollouts
+        return has_standout(np.array(self.returns))
+
+
+class SILfIL(SIL):
+    """
+    SILfD for demonstrations without rewards. The first ``learn`` clones them, rolls the clone out to get rewards,
+    and pins those episodes. The rollouts count in ``num_timesteps``.
+
+    It collects an episode for each demonstration, 20 at least, and then more until one beats the others. It gives up
+    at 20 episodes for each demonstration, at ``max_rollout_steps``, or at half of the steps given to ``learn``.
+
+    :param demos: Anything that ``Demonstrations.load`` takes. Any rewards in them are ignored.
+    :param il_policy: A ready imitator to roll out instead of a clone, in which case ``demos`` are optional: anything with
+        SB3's ``predict``, or a function from one observation to one action. It is shown this model's observations as they
+        are before ``VecNormalize``, or normalised as by its own env if it has one. It is not saved.
+    :param bc_steps: Gradient steps of cloning
+    :param max_rollout_steps: The budget of env steps for the rollouts
+    :param kwargs: See ``SIL``
+    """
+
+    uses_demos = True
+    requires_rewards = False
+
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: GymEnv | str | None,
+        demos: Any = None,
+        *,
+        il_policy: Any = None,
+        bc_steps: int = BC_STEPS,
+        max_rollout_steps: int = 100_000,
+        **kwargs: Any,
+    ):
+        self.il_policy = il_policy
+        self.bc_steps = check_steps("bc_steps", bc_steps)
+        self.max_rollout_steps = check_steps("max_rollout_steps", max_rollout_steps)
+        super().__init__(policy, env, demos, **kwargs)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._search = None if self.il_policy is None else _Search(None)
+        if self.il_policy is None:
+            return
+        if not callable(getattr(self.il_policy, "predict", self.il_policy)):
+            raise TypeError(f"il_policy must have a `predict` method or be a function, got {type(self.il_policy).__name__}")
+        for name in ("observation_space", "action_space"):
+            own = getattr(self, name)
+            if _layout(theirs := getattr(self.il_policy, name, own)) != _layout(own):
+                raise ValueError(f"il_policy, {name}: expected {own}, got {theirs}")
+
+    def set_demos(self, demos: Any, allow_pickle: bool = False) -> None:
+        if demos is not None or self.il_policy is None:
+            super().set_demos(demos, allow_pickle)
+
+    def _use_demos(self, demos: FittedDemos) -> None:
+        if self.il_policy is None:
+            require_imitation()
+        self._standardize(demos)
+        self._search = _Search(demos)
+
+    def _has_pins(self) -> bool:
+        return self.replay_buffer is not None and self.replay_buffer.store.n_pinned > 0
+
+    def _check_ready(self) -> None:
+        if self._search is None and not self._has_pins():
+            raise self._missing_demos()
+
+    def load_replay_buffer(self, path: str | os.PathLike[str], truncate_last_traj: bool = True) -> None:
+        """See ``SIL``. The buffer holds the pinned rollouts, so none are collected again."""
+        super().load_replay_buffer(path, truncate_last_traj)
+        if self._has_pins():
+            self._search = None
+
+    def collect_rollouts(self, *args: Any, **kwargs: Any) -> bool:
+        if self._search is not None and self.num_timesteps == self._num_timesteps_at_start:
+            if not self._collect_and_pin(self._search):
+                return False
+        return super().collect_rollouts(*args, **kwargs)
+
+    def _make_imitator(self, demos: FittedDemos | None) -> tuple[Any, Callable[[Obs], Obs]]:
+        """Who acts in the rollouts, and how its observations are normalised."""
+        if self.il_policy is not None:
+            return self.il_policy, frozen_normalizer(getattr(self.il_policy, "env", None))
+        assert self.env is not None and demos is not None
+        view = EnvView(self.env)
+        student = new_policy(self, with_standardizer(self.policy_class, self.policy_kwargs, view))
+        fit_standardizers(student, demos, view)
+        clone(student, demos, view, self.bc_steps)
+        return student, frozen_normalizer(self.env)
+
+    def _collect_and_pin(self, search: _Search) -> bool:
+        """Go on with the search, pin what it has found, and tell whether the callbacks let training go on."""
+        assert self.env is not None
+        if search.normalize is None:
+            search.imitator, search.normalize = self._make_imitator(search.demos)
+        halfway = (self.num_timesteps + self._total_timesteps) / 2
+        for step in roll_out(self.env, search.imitator, search.normalize, self.max_rollout_steps):
+            self.num_timesteps += self.n_envs
+            search.n_steps += self.n_envs
+            finished = search.add(step.pop("episodes")) or search.n_steps >= self.max_rollout_steps
+            self._user_callback.update_locals(step)
+            go_on = self._user_callback.on_step()
+            if not go_on or (search.episodes and (finished or self.num_timesteps >= halfway)):
+                break
+            if search.n_steps >= self.max_rollout_steps * self.n_envs:
+                raise ValueError(f"The imitator ended no episode in {self.max_rollout_steps} steps: give the env a time limit")
+
+        if search.episodes:
+            self._pin_rollouts(search)
+            self._search = None if finished else search
+        self._last_obs, self._last_episode_starts = self.env.reset(), np.ones(self.n_envs, bool)  # type: ignore[assignment]
+        self._sil.follow_env()
+        return go_on
+
+    def _pin_rollouts(self, search: _Search) -> None:
+        rollouts = FittedDemos(search.episodes, Demonstrations(search.episodes))
+        if search.demos is None:
+            self._standardize(rollouts)
+        self._pin(rollouts)
+        self.logger.record("silfil/rollout_steps", search.n_steps)
+        self.logger.record("silfil/rollout_episodes", len(search.episodes))
+        self.logger.record("silfil/mean_return", np.mean(search.returns))
+        self.logger.record("silfil/best_return", max(search.returns))
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "il_policy", "_search"]
+
+
+def _layout(space: Any) -> Any:
+    """What must agree between two policies' spaces. Bounds may differ, as ``VecNormalize`` changes some."""
+    if hasattr(space, "items"):
+        return {key: _layout(part) for key, part in space.items()}
+    return type(space), space.shape, np.ravel(getattr(space, "nvec", getattr(space, "n", ()))).tolist()
