@@ -19,6 +19,7 @@ from torch import nn
 
 from sb3_silfd.common.fast import FastOnPolicy, fused_updates, kernels
 from sb3_silfd.common.fast.vec_env import fast_stepping
+from sb3_silfd.common.likelihood import clipped_gaussian_log_prob
 from sb3_silfd.common.standardize import StandardizeExtractor
 
 FAST = {base: type(f"Fast{base.__name__}", (FastOnPolicy, base), {}) for base in (PPO, A2C, TRPO, MaskablePPO)}
@@ -261,6 +262,7 @@ def test_change_of_device(device):
             assert policy.predict_values(obs).device.type == device
         assert not is_fused(policy)
         policy.to_empty(device="cpu").load_state_dict(weights)
+        policy.optimizer = th.optim.Adam(policy.parameters())
     assert is_fused(fast.policy)
     assert_compute_alike(stock, fast)
 
@@ -307,16 +309,18 @@ LOSSES = {
 }
 
 
-@pytest.mark.parametrize("own_optimizer", [True, False])
+@pytest.mark.parametrize("optimizer_from", ["policy", "outside", "inside"])
 @pytest.mark.parametrize("loss", LOSSES)
-def test_custom_updates_match(loss, own_optimizer):
+def test_custom_updates_match(loss, optimizer_from):
     stock, fast = make_pair()
     # Momentum must not move the weights that the loss does not reach
     assert_learn_alike(stock, fast)
     for model in (stock, fast):
         policy = model.policy
-        with fused_updates(policy):
-            optimizer = policy.optimizer if own_optimizer else th.optim.Adam(policy.parameters(), eps=1e-5)
+        optimizer = th.optim.Adam(policy.parameters(), eps=1e-5) if optimizer_from == "outside" else policy.optimizer
+        with fused_updates(policy, optimizer, 0.5 if optimizer_from == "outside" else None):
+            if optimizer_from == "inside":
+                optimizer = th.optim.Adam(policy.parameters(), eps=1e-5)
             for _ in range(3):
                 optimizer.zero_grad()
                 LOSSES[loss](policy, *make_batch(model)).backward()
@@ -324,6 +328,24 @@ def test_custom_updates_match(loss, own_optimizer):
                 optimizer.step()
     assert_close(grads(fast.policy), grads(stock.policy))
     assert_close(fast.policy.state_dict(), stock.policy.state_dict())
+
+
+@pytest.mark.parametrize("log_std", [0.0, -5.0])
+def test_clipped_likelihood_matches_far_into_the_tails(log_std):
+    stock, fast = make_pair(policy_kwargs={"log_std_init": log_std})
+    scramble(stock, fast)
+    obs, actions = make_batch(stock)
+    actions = (2 * actions).clamp(-1, 1)
+    # In float32, torch's own gradient is inexact that far out
+    stock.policy.double().features_extractor.register_forward_hook(lambda module, args, output: output.double())
+    gaussian = stock.policy.get_distribution(obs).distribution
+    expected = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, actions, th.tensor(-1), th.tensor(1)).sum(1)
+    (expected.sum() / expected.detach().abs().sum()).backward()
+    with fused_updates(fast.policy):
+        log_prob = fast.policy.evaluate_clipped_actions(obs, actions)[1]
+        (log_prob.sum() / log_prob.detach().abs().sum()).backward()
+    assert_close(log_prob, expected.float())
+    assert_close(grads(fast.policy), grads(stock.policy.float()))
 
 
 def test_using_a_layer_directly_while_fused_is_an_error():

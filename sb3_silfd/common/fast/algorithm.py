@@ -53,7 +53,7 @@ class FastOnPolicy(OnPolicyAlgorithm):
     def train(self) -> None:
         train = super().train
         if getattr(train, "__func__", None) in _FUSABLE_UPDATES:
-            with fused_updates(self.policy):
+            with fused_updates(self.policy, max_grad_norm=self.max_grad_norm):
                 train()
         else:
             train()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_silfd.common.fast.distributions import Gaussian, Masks
+from sb3_silfd.common.fast.distributions import Categorical, Gaussian, Masks
 from sb3_silfd.common.fast.network import Network
 
 
@@ -42,13 +42,15 @@ def heads(network: Network, obs: th.Tensor) -> tuple[th.Tensor, ...]:
     return _Node.apply(network.flat.leaf, (values, output, *log_std), gradient)
 
 
-def evaluate_actions(network: Network, obs: th.Tensor, actions: th.Tensor, masks: Masks) -> tuple[th.Tensor, ...] | None:
+def evaluate_actions(
+    network: Network, distribution: Gaussian | Categorical | None, obs: th.Tensor, actions: th.Tensor, masks: Masks = None
+) -> tuple[th.Tensor, ...] | None:
     """Values, log-probabilities and entropy, or None where the case needs SB3's distribution."""
-    if network.distribution is None:
+    if distribution is None:
         return None
     features = network.features(obs)
     output, actor_tape = network.actor.forward(features)
-    evaluation = network.distribution.evaluate(output, actions.numpy().copy(), masks)
+    evaluation = distribution.evaluate(output, actions.numpy().copy(), masks)
     if evaluation is None:
         return None
     values, critic_tape = network.critic.forward(features)

@@ -18,7 +18,7 @@ from sb3_silfd.common.fast.kernels import kernel
 Masks = np.ndarray | th.Tensor | None
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
-_NO_NOISE = np.empty((0, 0), np.float32)
+_ABSENT = np.empty((0, 0), np.float32)
 _NO_MASKS = np.empty((0, 0), np.bool_)
 
 
@@ -31,40 +31,60 @@ class Evaluation(NamedTuple):
 
 
 @kernel
+def _log_normal_cdf(x: float) -> float:
+    if x > -30:
+        return math.log(0.5 * math.erfc(-x / math.sqrt(2)))
+    # Where erfc would underflow, its asymptotic series is exact to float32
+    return -0.5 * x * x - math.log(-x) - _LOG_SQRT_2PI - 1 / (x * x)
+
+
+@kernel
 def _gaussian(
-    mean: np.ndarray, log_std: np.ndarray, noise: np.ndarray, actions: np.ndarray, log_prob: np.ndarray, entropy: np.ndarray
+    mean: np.ndarray,
+    log_std: np.ndarray,
+    bounds: np.ndarray,
+    noise: np.ndarray,
+    actions: np.ndarray,
+    log_prob: np.ndarray,
+    entropy: np.ndarray,
+    slopes: np.ndarray,
 ) -> bool:
-    """Given noise, fill in ``actions``. Then add their log-probability and the entropy to arrays of zeros."""
+    """
+    Given noise, fill in ``actions``. Then add their log-probability and the entropy to arrays of zeros.
+
+    An action on one of the ``bounds`` (2, A), if given, gets the mass of the tail beyond it.
+    ``slopes`` (2, B, A) receives the log-probability's derivatives by the mean and by ``log_std``.
+    """
     for j in range(len(log_std)):
         std = np.exp(log_std[j])
         for i in range(len(mean)):
             if len(noise):
                 actions[i, j] = mean[i, j] + std * noise[i, j]
-            z = (actions[i, j] - mean[i, j]) / std
+            z = np.float64(actions[i, j] - mean[i, j]) / std
             if math.isnan(z):
                 return False
-            log_prob[i] -= 0.5 * z * z + log_std[j] + _LOG_SQRT_2PI
+            if len(bounds) and not bounds[0, j] < actions[i, j] < bounds[1, j]:
+                sign = -1.0 if actions[i, j] >= bounds[1, j] else 1.0
+                log_mass = _log_normal_cdf(sign * z)
+                slope = -sign * math.exp(-0.5 * z * z - _LOG_SQRT_2PI - log_mass)
+                log_prob[i] += log_mass
+                slopes[0, i, j], slopes[1, i, j] = slope / std, slope * z
+            else:
+                log_prob[i] -= 0.5 * z * z + log_std[j] + _LOG_SQRT_2PI
+                slopes[0, i, j], slopes[1, i, j] = z / std, z * z - 1
             entropy[i] += 0.5 + log_std[j] + _LOG_SQRT_2PI
     return True
 
 
 @kernel
 def _gaussian_backward(
-    mean: np.ndarray,
-    log_std: np.ndarray,
-    actions: np.ndarray,
-    log_prob_grad: np.ndarray,
-    entropy_grad: np.ndarray,
-    mean_grad: np.ndarray,
-    log_std_grad: np.ndarray,
+    slopes: np.ndarray, log_prob_grad: np.ndarray, entropy_grad: np.ndarray, mean_grad: np.ndarray, log_std_grad: np.ndarray
 ) -> None:
-    for j in range(len(log_std)):
-        precision = np.exp(-log_std[j])
+    for j in range(len(log_std_grad)):
         total = 0.0
-        for i in range(len(mean)):
-            z = (actions[i, j] - mean[i, j]) * precision
-            mean_grad[i, j] = log_prob_grad[i] * z * precision
-            total += log_prob_grad[i] * (z * z - 1) + entropy_grad[i]
+        for i in range(len(log_prob_grad)):
+            mean_grad[i, j] = log_prob_grad[i] * slopes[0, i, j]
+            total += log_prob_grad[i] * slopes[1, i, j] + entropy_grad[i]
         log_std_grad[j] = total
 
 
@@ -133,30 +153,31 @@ class Gaussian:
     Counterpart of ``DiagGaussianDistribution``.
 
     :param log_std: A view of the policy's parameter
+    :param bounds: Lower and upper bounds (2, A) to which the samples were clipped, if that is to count
     """
 
-    def __init__(self, log_std: np.ndarray):
-        self.log_std = log_std
+    def __init__(self, log_std: np.ndarray, bounds: np.ndarray = _ABSENT):
+        self.log_std, self.bounds = log_std, bounds
 
     def act(self, mean: np.ndarray, deterministic: bool, masks: Masks) -> tuple[np.ndarray, np.ndarray] | None:
         """Actions and their log-probabilities."""
         noise = np.zeros_like(mean) if deterministic else th.randn(*mean.shape, dtype=th.float32).numpy()
         actions = np.empty_like(mean)
-        log_prob, entropy = np.zeros(len(mean), np.float32), np.zeros(len(mean), np.float32)
-        regular = masks is None and _gaussian(mean, self.log_std, noise, actions, log_prob, entropy)
-        return (actions, log_prob) if regular else None
+        evaluation = self.evaluate(mean, actions, masks, noise)
+        return None if evaluation is None else (actions, evaluation.log_prob)
 
-    def evaluate(self, mean: np.ndarray, actions: np.ndarray, masks: Masks) -> Evaluation | None:
+    def evaluate(self, mean: np.ndarray, actions: np.ndarray, masks: Masks, noise: np.ndarray = _ABSENT) -> Evaluation | None:
         if masks is not None or actions.shape != mean.shape or actions.dtype != np.float32:
             return None
         log_prob, entropy = np.zeros(len(mean), np.float32), np.zeros(len(mean), np.float32)
+        slopes = np.empty((2, *mean.shape), np.float32)
 
         def backward(log_prob_grad: np.ndarray, entropy_grad: np.ndarray) -> tuple[th.Tensor, np.ndarray]:
             mean_grad, log_std_grad = th.empty(*mean.shape, dtype=th.float32), np.empty_like(self.log_std)
-            _gaussian_backward(mean, self.log_std, actions, log_prob_grad, entropy_grad, mean_grad.numpy(), log_std_grad)
+            _gaussian_backward(slopes, log_prob_grad, entropy_grad, mean_grad.numpy(), log_std_grad)
             return mean_grad, log_std_grad
 
-        regular = _gaussian(mean, self.log_std, _NO_NOISE, actions, log_prob, entropy)
+        regular = _gaussian(mean, self.log_std, self.bounds, noise, actions, log_prob, entropy, slopes)
         return Evaluation(log_prob, entropy, backward) if regular else None
 
 
@@ -171,7 +192,7 @@ class Categorical:
         return None if evaluation is None else (actions, evaluation.log_prob)
 
     def evaluate(
-        self, logits: np.ndarray, actions: np.ndarray, masks: Masks, noise: np.ndarray = _NO_NOISE
+        self, logits: np.ndarray, actions: np.ndarray, masks: Masks, noise: np.ndarray = _ABSENT
     ) -> Evaluation | None:
         if actions.shape != logits.shape[:1] or actions.dtype != np.int64:
             return None

@@ -18,7 +18,9 @@ from sb3_silfd.common.standardize import CLIP, StandardizeExtractor
 
 _ACTIVATIONS = {nn.Tanh: kernels.TANH, nn.ReLU: kernels.RELU, nn.Identity: kernels.IDENTITY}
 # Multiplications in a forward pass up to which plain loops beat a call to BLAS per layer
-_MAX_LOOP_WORK = 50_000
+_MAX_LOOP_WORK = 80_000
+# BLAS is several times slower at a product whose rows are shorter than this than at its transpose
+_MIN_ROW_LENGTH = 16
 
 
 class _Layer(NamedTuple):
@@ -85,7 +87,10 @@ class Tower:
         for depth in reversed(range(len(tape))):
             layer, (inputs, outputs) = self.layers[depth], tape[depth]
             kernels.activate_backward(grad.numpy(), outputs, layer.activation, layer.bias_grad)
-            th.mm(grad.t(), inputs, out=layer.weight_grad)
+            if inputs.shape[1] < _MIN_ROW_LENGTH:
+                layer.weight_grad.copy_(th.mm(inputs.t(), grad).t())
+            else:
+                th.mm(grad.t(), inputs, out=layer.weight_grad)
             if depth:
                 grad = th.mm(grad, layer.weight)
         self.flat.reached |= self.owned
@@ -115,10 +120,13 @@ class Network:
 
         #: None for the distributions that have no counterpart here
         self.distribution: Gaussian | Categorical | None = None
+        self.clipped_distribution: Gaussian | None = None
         if type(policy.action_dist) is DiagGaussianDistribution:
             self.log_std_index = self.flat.index[policy.log_std]
             self.log_std_grad = self.flat.grad_views[self.log_std_index].numpy()
-            self.distribution = Gaussian(policy.log_std.detach().numpy())
+            log_std, space = policy.log_std.detach().numpy(), policy.action_space
+            bounds = np.array([space.low, space.high], np.float32).reshape(2, len(log_std))
+            self.distribution, self.clipped_distribution = Gaussian(log_std), Gaussian(log_std, bounds)
         elif type(policy.action_dist) in (CategoricalDistribution, MaskableCategoricalDistribution):
             self.distribution = Categorical()
 
@@ -141,6 +149,8 @@ class Network:
         expected = [parameter for linear, _ in actor + critic for parameter in (linear.weight, linear.bias)]
         expected += [policy.log_std] if type(policy.action_dist) is DiagGaussianDistribution else []
         if sorted(map(id, expected)) != sorted(map(id, policy.parameters())):
+            return None
+        if type(policy.action_dist) is DiagGaussianDistribution and policy.log_std.shape != actor[-1][0].bias.shape:
             return None
         if not all(t.is_cpu and t.dtype == th.float32 and not t.is_shared() for t in (*expected, *extractor.buffers())):
             return None

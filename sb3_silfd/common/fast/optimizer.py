@@ -15,6 +15,18 @@ _OPTIONS_WITHOUT_KERNEL = ("weight_decay", "amsgrad", "maximize", "momentum", "c
 
 
 @kernel
+def _clip_norm(grads: np.ndarray, max_norm: float) -> None:
+    """``clip_grad_norm_``"""
+    total = 0.0
+    for i in range(len(grads)):
+        total += np.float64(grads[i]) * grads[i]
+    factor = np.float32(max_norm / (np.sqrt(total) + 1e-6))
+    if not factor >= 1:
+        for i in range(len(grads)):
+            grads[i] *= factor
+
+
+@kernel
 def _adaptive_step(
     weights: np.ndarray,
     grads: np.ndarray,
@@ -65,15 +77,15 @@ class FlatStepper:
                 self._states.append({"step": step, **dict(zip(names, averages[-len(names) :], strict=True))})
 
     @contextmanager
-    def attached(self) -> Iterator[None]:
-        """Redirect the optimizer's ``step`` and ``zero_grad`` to the flat vector."""
+    def attached(self, max_grad_norm: float | None) -> Iterator[None]:
+        """Redirect the optimizer's ``step`` and ``zero_grad`` to the flat vector. Given a norm, each step first clips to it."""
         attributes = vars(self.optimizer)
         # A learning rate scheduler from torch puts its own `step` on the instance
         shadowed: dict[str, object] = {name: attributes[name] for name in ("step", "zero_grad") if name in attributes}
         self._own_step: Callable[[], object] = self.optimizer.step
-        use_kernel = not shadowed and self._has_kernel()
-        self._state_is_adopted = False
-        attributes.update(step=self._kernel_step if use_kernel else self._scattered_step, zero_grad=self._zero_grad)
+        self._use_kernel = not shadowed and self._has_kernel()
+        self._max_grad_norm, self._state_is_adopted = max_grad_norm, False
+        attributes.update(step=self._step, zero_grad=self._zero_grad)
         try:
             yield
         finally:
@@ -106,21 +118,26 @@ class FlatStepper:
         elif self.flat.leaf.grad is not None:
             self.flat.leaf.grad.zero_()
 
-    def _kernel_step(self) -> None:
-        flat, group = self.flat, self.optimizer.param_groups[0]
-        if flat.leaf.grad is None:
+    def _step(self) -> None:
+        if self.flat.leaf.grad is None:
             return
+        grads = self.flat.leaf.grad.numpy()
+        if self._max_grad_norm is not None:
+            _clip_norm(grads, float(self._max_grad_norm))
+        if self._use_kernel:
+            self._kernel_step(grads)
+        else:
+            self.flat.scatter_grad()
+            self._own_step()
+            self.flat.drop_scattered_grad()
+
+    def _kernel_step(self, grads: np.ndarray) -> None:
         if not self._state_is_adopted:
             self._adopt_state()
+        flat, group = self.flat, self.optimizer.param_groups[0]
         is_adam = type(self.optimizer) is th.optim.Adam
         beta1, beta2 = group["betas"] if is_adam else (0.0, group["alpha"])
         settings = (float(group["lr"]), float(beta1), float(beta2), float(group["eps"]))
-        grads = flat.leaf.grad.numpy()
         _adaptive_step(
             flat.weights, grads, self._means, self._squares, self._steps, flat.starts, flat.reached, settings, is_adam
         )
-
-    def _scattered_step(self) -> None:
-        self.flat.scatter_grad()
-        self._own_step()
-        self.flat.drop_scattered_grad()

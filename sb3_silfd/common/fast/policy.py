@@ -27,6 +27,8 @@ class _Cache:
         self.stepper: FlatStepper | None = None
         #: The network while ``fused_updates`` is active
         self.fused: Network | None = None
+        #: What the policy's ``parameters`` yields meanwhile
+        self.visible: list[nn.Parameter] = []
 
     def is_current(self, policy: nn.Module) -> bool:
         return self.snapshot is not None and self.snapshot.is_current() and policy.action_dist is self.action_dist
@@ -116,7 +118,7 @@ class _FastPolicy(nn.Module):
         network = self._cache.fused or self._inference_network(obs)
         if network is None:
             return super().evaluate_actions(obs, actions, *_given(action_masks))  # type: ignore[misc]
-        results = autograd.evaluate_actions(network, obs, actions, action_masks)
+        results = autograd.evaluate_actions(network, network.distribution, obs, actions, action_masks)
         if results is not None:
             return results
         values, *parameters = autograd.heads(network, obs)
@@ -124,8 +126,8 @@ class _FastPolicy(nn.Module):
         return values, distribution.log_prob(actions), distribution.entropy()
 
     def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
-        """The usual parameters or, inside ``fused_updates``, the one vector that holds them all."""
-        return super().parameters(recurse) if self._cache.fused is None else iter([self._cache.fused.flat.leaf])
+        """The usual parameters or, inside ``fused_updates``, what stands in for them."""
+        return super().parameters(recurse) if self._cache.fused is None else iter(self._cache.visible)
 
     def set_training_mode(self, mode: bool) -> None:
         snapshot = self._cache.snapshot
@@ -138,6 +140,16 @@ class _FastPolicy(nn.Module):
 
 class FastActorCriticPolicy(_FastPolicy, ActorCriticPolicy):
     """``ActorCriticPolicy`` with less overhead. It takes the same arguments and has the same ``state_dict``."""
+
+    def evaluate_clipped_actions(self, obs: Any, actions: th.Tensor) -> tuple[th.Tensor, ...] | None:
+        """
+        ``evaluate_actions`` with the likelihood of ``clipped_gaussian_log_prob``, for actions of shape (B, A).
+
+        :return: None unless the call can be fused. In that case ``evaluate_actions`` is not either, and so leaves its
+            distribution in ``action_dist``.
+        """
+        network = self._cache.fused or self._inference_network(obs)
+        return None if network is None else autograd.evaluate_actions(network, network.clipped_distribution, obs, actions)
 
     def gaussian_and_values(self, obs: Any) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         """
@@ -166,33 +178,39 @@ def _trains_alike(optimizer: th.optim.Optimizer, parameters: list[nn.Parameter])
 
 
 @contextmanager
-def fused_updates(policy: nn.Module) -> Iterator[None]:
+def fused_updates(
+    policy: nn.Module, optimizer: th.optim.Optimizer | None = None, max_grad_norm: float | None = None
+) -> Iterator[None]:
     """
     Speed up the gradient steps taken inside the block, by treating the policy's weights as a single parameter.
 
     The usual loop needs no change: evaluate, ``backward``, ``clip_grad_norm_(policy.parameters(), ...)``, ``step``.
-    Use ``policy.optimizer``, or an optimizer built over ``policy.parameters()`` *inside* the block and dropped after it.
     The loss must come from the policy's methods, not from its layers. Weights may be edited in place.
+    An optimizer other than ``optimizer`` has to be built *inside* the block, and dropped after it.
 
     The block starts without gradients, and at its end each parameter holds its last one. For a policy that cannot be
     fused, or has frozen or hooked parameters, it does nothing.
+
+    :param optimizer: The optimizer that takes the steps; by default ``policy.optimizer``
+    :param max_grad_norm: The norm to which the loop clips. If it is given, ``step`` does the clipping at a tenth of
+        the cost, and ``policy.parameters()`` is empty so that the loop's own call has nothing to do.
     """
     if not isinstance(policy, _FastPolicy) or policy._cache.fused is not None:
         yield
         return
     cache = policy._cache
-    network = cache.refresh(policy)
-    if network is None or not _trains_alike(policy.optimizer, network.flat.parameters):
+    network, optimizer = cache.refresh(policy), optimizer or policy.optimizer
+    if network is None or not _trains_alike(optimizer, network.flat.parameters):
         yield
         return
 
     flat = network.flat
-    if cache.stepper is None or cache.stepper.optimizer is not policy.optimizer:
-        cache.stepper = FlatStepper(flat, policy.optimizer)
+    if cache.stepper is None or cache.stepper.optimizer is not optimizer:
+        cache.stepper = FlatStepper(flat, optimizer)
     flat.drop_scattered_grad()
-    cache.fused = network
+    cache.fused, cache.visible = network, [flat.leaf] if max_grad_norm is None else []
     try:
-        with cache.stepper.attached():
+        with cache.stepper.attached(max_grad_norm):
             yield
         if not cache.is_current(policy) or any(parameter.grad is not None for parameter in flat.parameters):
             raise RuntimeError("Inside `fused_updates`, the policy's layers must be neither replaced nor used directly")
