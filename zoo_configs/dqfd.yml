@@ -1,0 +1,10 @@
+# DQfD, in the format of RL Baselines3 Zoo; see docs/zoo.md. Whatever is not set keeps the constructor's default.
+
+default:
+  n_timesteps: !!float 1e5
+
+CartPole-v1:
+  n_timesteps: !!float 5e4
+
+SILfD/Chain-v0:
+  n_timesteps: !!float 1e4
