@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common import vec_env
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
 from sb3_silfd.common.reward_feed import Feedback, VecRewardFeed, attach_feedback
@@ -32,6 +33,7 @@ class Actor:
         self._state = None
         self._takes_masks = hasattr(policy, "predict") and "action_masks" in inspect.signature(policy.predict).parameters
         self._wrappers = _wrappers(env) or _wrappers(getattr(policy, "env", None))
+        _check_model(policy, self.env, self._wrappers)
         self._stacks = {
             wrapper: _new_stack(wrapper) for wrapper in self._wrappers if isinstance(wrapper, vec_env.VecFrameStack)
         }
@@ -83,6 +85,26 @@ class _FirstEnv(gym.Env):
 
     def step(self, action: Any) -> Any:
         return self._envs.env_method("step", action, indices=0)[0]
+
+
+def _was_normalized(model: Any) -> bool:
+    """An archive does not say whether VecNormalize was used, but it holds the last observation before and after it."""
+    original = getattr(model, "_last_original_obs", None)
+    if original is None or not isinstance(model, OffPolicyAlgorithm):
+        return original is not None
+    # These fill in both in any case, so only a value outside the space gives it away.
+    space = model.observation_space
+    return model._last_obs is not None and take_rows(original, 0) in space and take_rows(model._last_obs, 0) not in space
+
+
+def _check_model(model: Any, env: gym.Env, wrappers: list[Any]) -> None:
+    if getattr(model, "action_space", env.action_space) != env.action_space:
+        raise ValueError(f"policy: expected one that acts in {env.action_space}, got one for {model.action_space}")
+    if _was_normalized(model) and not any(isinstance(wrapper, vec_env.VecNormalize) for wrapper in wrappers):
+        raise ValueError(
+            "The model was trained under VecNormalize, and would misread raw observations. "
+            "Pass VecNormalize.load(path, vec_env) as the env (--vecnormalize on the command line)."
+        )
 
 
 def _wrappers(env: Any) -> list[Any]:

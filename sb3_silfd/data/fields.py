@@ -51,12 +51,18 @@ def find_fields(names: Collection[str], columns: Columns) -> Selection:
         if field is None:
             raise ValueError(f"columns: expected fields among {', '.join(ALIASES)}, got {given!r}")
         chosen[field] = _look_up(value, names) if isinstance(value, str) else [_look_up(name, names) for name in value]
+    if "observations" in chosen and "next_observations" not in chosen:
+        # The usual next observations would have other parts than the chosen ones, so only their twins will do.
+        twins = [f"next_{name}" for name in selected_names(chosen["observations"])]
+        chosen["next_observations"] = (
+            [] if not set(twins) <= set(names) else twins[0] if isinstance(chosen["observations"], str) else twins
+        )
     taken = set(selected_names(chosen))
     free = [name for name in names if name not in taken]
     for field in ALIASES:
         if field not in chosen and (found := _find(field, free)):
             chosen[field] = found
-    return chosen
+    return {field: where for field, where in chosen.items() if where}
 
 
 def select_fields(names: Collection[str], columns: Columns) -> Selection:
@@ -133,6 +139,7 @@ def _rank(name: str, field: str) -> int | None:
 
 def _look_up(wanted: str, names: Collection[str]) -> str:
     matches = [wanted] if wanted in names else [name for name in names if name.lower() == wanted.strip().lower()]
+    matches = matches or [name for name in names if name.endswith(f"/{wanted}") and not name.startswith("next")]
     if len(matches) != 1:
         raise ValueError(f"columns: expected one of {sorted(names)[:40]}, got {wanted!r}")
     return matches[0]

@@ -75,7 +75,10 @@ def record(env: Any, policy: Any, n_episodes: int, seed: int | None, determinist
         raise ValueError(f"n_episodes: expected zero or more, got {n_episodes}")
     with opened(env) as env:
         env_info = EnvInfo.of(env)
-        return Demonstrations(islice(run_episodes(env, policy, seed, deterministic), n_episodes), env_info)
+        demos = Demonstrations(islice(run_episodes(env, policy, seed, deterministic), n_episodes), env_info)
+        if not isinstance(env, gym.Env):
+            env.env_method("reset", indices=0)  # A VecEnv's users count on finished envs having been reset.
+        return demos
 
 
 def run_episodes(env: Any, policy: Any, seed: int | None, deterministic: bool) -> Iterator[Episode]:

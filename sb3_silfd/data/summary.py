@@ -39,7 +39,7 @@ def summarize(demos: Demonstrations) -> str:
         limit = demos.env_info.max_episode_steps
         basis = f"the time limit of {limit} steps" if limit else "their lengths, as no time limit is known"
         rows.append(("note", f"the source does not say how {inferred} of the episodes ended: inferred from {basis}"))
-    return "\n".join([title, *(f"  {name + ':':<13} {_printable(text)}" for name, text in rows if text)])
+    return "\n".join([title, *(f"  {name + ':':<13} {printable(text)}" for name, text in rows if text)])
 
 
 def histogram(values: np.ndarray, n_bins: int = 10, width: int = 40) -> str:
@@ -49,7 +49,7 @@ def histogram(values: np.ndarray, n_bins: int = 10, width: int = 40) -> str:
     counts, edges = np.histogram(values, bins=min(n_bins, len(values)))
     bars = np.ceil(counts * min(1.0, width / counts.max())).astype(int)
     return "\n".join(
-        f"  {low:>10.5g} to {high:>10.5g} | {'#' * bar}{' ' * (bar > 0)}{count}"
+        f"  {low:>10.5g} to {high:>10.5g} | {'#' * bar:<{bars.max()}} {count}"
         for low, high, bar, count in zip(edges, edges[1:], bars, counts, strict=False)
     )
 
@@ -62,6 +62,6 @@ def _missing_rewards(demos: Demonstrations) -> str:
     return f"no rewards in {sum(episode.rewards is None for episode in demos)} of {len(demos)} episodes"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Names come from files, and must not steer the terminal."""
     return text if text.isprintable() else ascii(text)

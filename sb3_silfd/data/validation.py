@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ ACTION_TOLERANCE = 1e-4
 # Many envs overstep their own observation bounds a little or now and then. Data is taken for another env's
 # only if this share of the rows lies outside, by this share of the bounds' width.
 STRAY_ROWS, STRAY_MARGIN = 0.25, 0.1
+MAX_PERMUTED_KEYS = 5
 
 
 def fit_to_spaces(
@@ -42,11 +45,12 @@ def fit_to_spaces(
     recorded = demos.env_info
     notes = dict.fromkeys(demos.notes)
     episodes = checked_episodes(demos)
+    key_order = _key_order(episodes, observation_space)
     masked = any(episode.action_masks is not None for episode in episodes)
     origin = f"the demonstrations are of {recorded.id}, not {env_id}: " if are_different_tasks(recorded.id, env_id) else ""
     for index, episode in enumerate(episodes):
         with located(f"{origin}episode {index}, "):
-            observations = _fit_observations(episode.observations, observation_space, notes)
+            observations = _fit_observations(episode.observations, observation_space, key_order, notes)
             actions = _fit_actions(episode.actions, action_space)
             masks = _fit_masks(episode.action_masks, actions, action_space) if masked else None
         episodes[index] = replace(episode, observations=observations, actions=actions, action_masks=masks)
@@ -102,7 +106,9 @@ def _fit_observation_array(array: np.ndarray, space: spaces.Space, field: str, n
     return _fit_array(array, space, field)
 
 
-def _fit_observations(observations: Observations, space: spaces.Space, notes: dict[str, None]) -> Observations:
+def _fit_observations(
+    observations: Observations, space: spaces.Space, order: list[str], notes: dict[str, None]
+) -> Observations:
     if isinstance(space, spaces.Dict):
         if not isinstance(observations, dict) or not set(space.spaces) <= set(observations):
             actual = sorted(observations) if isinstance(observations, dict) else f"an array of shape {observations.shape}"
@@ -114,11 +120,33 @@ def _fit_observations(observations: Observations, space: spaces.Space, notes: di
         }
     if not isinstance(observations, dict):
         return _fit_observation_array(observations, space, "observations", notes)
-    keys = sorted(observations, key=natural_order)
-    field = f"observations (the keys {keys}, joined)"
-    parts = [observations[key] for key in keys]
-    notes[f"observations: the keys {keys} are joined in that order"] = None
+    field = f"observations (the keys {order}, joined)"
+    if set(order) != set(observations):
+        raise ValueError(f"observations: expected the keys {order} as in other episodes, got {list(observations)}")
+    notes[f"observations: the keys {order} are joined in that order"] = None
+    parts = [observations[key] for key in order]
     return _fit_observation_array(parts[0] if len(parts) == 1 else side_by_side(parts, field), space, field, notes)
+
+
+def _key_order(episodes: list[Episode], space: spaces.Space) -> list[str]:
+    """
+    The order in which dict observations make up a vector: by name, as gymnasium flattens them,
+    unless the space's bounds rule that out and allow exactly one other.
+    """
+    dicts = [episode.observations for episode in episodes if isinstance(episode.observations, dict)]
+    keys = sorted(dicts[0], key=natural_order) if dicts else []
+    if not (isinstance(space, spaces.Box) and 1 < len(keys) <= MAX_PERMUTED_KEYS):
+        return keys
+    sample = {key: dicts[0][key][:: 1 + len(dicts[0][key]) // 100] for key in keys}
+    if sum(array[0].size for array in sample.values()) != space.low.size:
+        return keys
+
+    def fits(order: Iterable[str]) -> bool:
+        rows = side_by_side([sample[key] for key in order], "observations").reshape(-1, *space.shape)
+        return not _strays(rows, space).any()
+
+    fitting = [list(order) for order in permutations(keys) if fits(order)]
+    return fitting[0] if len(fitting) == 1 else keys
 
 
 def _fit_actions(actions: np.ndarray, space: spaces.Space) -> np.ndarray:
@@ -152,18 +180,21 @@ def _check_action_kind(recorded: spaces.Space | None, space: spaces.Space) -> No
         raise ValueError(f"actions: expected ones for {space}, got ones recorded for {recorded}. Are they of another env?")
 
 
+def _strays(rows: np.ndarray, box: spaces.Box) -> np.ndarray:
+    """Which values lie well outside the bounds."""
+    width = box.high.astype(np.float64) - box.low
+    margin = STRAY_MARGIN * np.where(np.isfinite(width), width, 1.0)
+    return (rows < box.low - margin) | (rows > box.high + margin)
+
+
 def _check_observation_bounds(episodes: list[Episode], space: Any) -> None:
     for field, box in named_arrays(space.spaces if isinstance(space, spaces.Dict) else space).items():
-        if not isinstance(box, spaces.Box) or np.dtype(box.dtype).kind != "f" or not np.isfinite([box.low, box.high]).any():
+        if not isinstance(box, spaces.Box) or box.dtype == np.uint8 or not (box.bounded_below | box.bounded_above).any():
             continue
-        width = box.high.astype(np.float64) - box.low
-        margin = STRAY_MARGIN * np.where(np.isfinite(width), width, 1.0)
-        low, high = box.low - margin, box.high + margin
         arrays = [named_arrays(episode.observations)[field] for episode in episodes]
-        counts = [((array < low) | (array > high)).reshape(len(array), -1).any(axis=1).sum() for array in arrays]
+        counts = [_strays(array, box).reshape(len(array), -1).any(axis=1).sum() for array in arrays]
         share = sum(counts) / sum(map(len, arrays))
         if share > STRAY_ROWS:
             index = int(np.flatnonzero(counts)[0])
             hint = f"; {share:.0%} of all rows lie well outside. Are they of another env, normalised, or in another order?"
-            array = arrays[index]
-            refuse((array < low) | (array > high), array, f"episode {index}, {field}", f"values in {box}", hint)
+            refuse(_strays(arrays[index], box), arrays[index], f"episode {index}, {field}", f"values in {box}", hint)

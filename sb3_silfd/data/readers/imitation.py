@@ -16,7 +16,7 @@ from sb3_silfd.data.options import ReadOptions
 from sb3_silfd.data.splitting import split_steps
 
 LEGACY_KEYS = ("obs", "acts", "indices", "terminal")
-LAYOUT = "layout: imitation trajectories"
+END_OF_STREAM = b"\xff" * 4 + bytes(4)
 
 
 def read_imitation_object(source: Any, may_be_one_episode: bool) -> Demonstrations:
@@ -54,8 +54,8 @@ def read_imitation_folder(folder: Path, options: ReadOptions) -> Demonstrations:
                 for name in ("obs", "acts", "rews"):
                     columns[name] += _episode_arrays(batch[name], name) if name in batch.schema.names else [None] * len(batch)
             # Arrow takes a stream that stops between two batches for a whole one.
-            file.seek(max(0, file.size() - 4))
-            if file.read() != bytes(4):
+            file.seek(max(0, file.size() - 8))
+            if file.read() != END_OF_STREAM:
                 raise ValueError(f"truncated: {path.name} lacks its end-of-stream mark")
     return _trajectories(*columns.values())
 
@@ -81,4 +81,4 @@ def _trajectories(
         Episode(*arrays, terminated=bool(ended), ending_inferred=bool(ended))  # type: ignore[misc]
         for *arrays, ended in zip(observations, actions, rewards, terminal, strict=True)
     )
-    return Demonstrations(episodes, notes=[LAYOUT])
+    return Demonstrations(episodes, notes=["layout: imitation trajectories"])

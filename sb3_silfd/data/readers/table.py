@@ -52,9 +52,9 @@ def _reader(lines: Any, delimiter: str) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _names(cells: list[str]) -> list[str]:
-    """A header row's names, without the comment mark that ``np.savetxt`` puts first."""
-    return [cell.strip().removeprefix("#").strip() for cell in cells]
+def _names(line: str, delimiter: str) -> list[str]:
+    """A header line's names, without the comment mark that ``np.savetxt`` puts first."""
+    return [cell.strip() for cell in next(_reader([line.removeprefix("# ")], delimiter), [])]
 
 
 def _find_header(file: TextIO, columns: Columns) -> tuple[int, str, list[str]]:
@@ -73,7 +73,7 @@ def _find_header(file: TextIO, columns: Columns) -> tuple[int, str, list[str]]:
         return known + sum(name.lower() in wanted for name in names), len(names) * (delimiter != " ")
 
     lines = enumerate(islice(iter(lambda: file.readline(2**17), ""), MAX_TITLE_LINES), 1)
-    candidates = [(n, mark, _names(next(_reader([line], mark)))) for n, line in lines for mark in DELIMITERS if mark in line]
+    candidates = [(n, mark, _names(line, mark)) for n, line in lines for mark in DELIMITERS if mark in line]
     if not candidates or any("\0" in name for name in candidates[0][2]):
         raise ValueError("expected a table in UTF-8 whose header row names its columns, got none")
     return max(candidates, key=merit)
@@ -84,7 +84,7 @@ def _rows(file: TextIO, header_line: int, delimiter: str, header: list[str]) -> 
     reader = _reader(islice(file, header_line, None), delimiter)
     width = max(index for index, name in enumerate(header) if name) + 1
     for cells in reader:
-        if not "".join(cells).strip() or cells[0].startswith("#") or (header[width - 1] in cells and _names(cells) == header):
+        if not "".join(cells).strip() or cells[0].startswith("#") or all(map(str.__eq__, map(str.strip, cells), header)):
             continue
         line = header_line + reader.line_num
         if len(cells) < width or any(cells[len(header) :]):
