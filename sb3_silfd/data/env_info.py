@@ -28,7 +28,8 @@ class EnvInfo:
                 spec, limit = env.spec, _time_limit(env)
             else:
                 env, spec, limit = _inspect_vec_env(env)
-            return cls(spec and spec.id, env.observation_space, env.action_space, limit or (spec and spec.max_episode_steps))
+            limit = limit or getattr(spec, "max_episode_steps", None)
+            return cls(getattr(spec, "id", None), env.observation_space, env.action_space, limit)
 
     def shared_with(self, other: EnvInfo) -> EnvInfo:
         """Everything that either side knows and the other does not contradict."""

@@ -147,7 +147,7 @@ def _look_up(wanted: str, names: Collection[str]) -> str:
 
 def _find(field: str, names: list[str]) -> Any:
     """The best of the whole names (``obs``), numbered columns (``obs_0``) and keyed ones (``obs/goal``, ``obs.goal_0``)."""
-    candidates: dict[tuple[int, int], list[tuple[str, str]]] = {}
+    candidates: dict[tuple[bool, int, int], list[tuple[str, str]]] = {}
     for name in names:
         splits = [(0, name, "")]
         if field in VECTOR_FIELDS:
@@ -157,12 +157,13 @@ def _find(field: str, names: list[str]) -> Any:
         for form, stem, rest in splits:
             rank = _rank(stem, field)
             if rank is not None and (form < 2 or _is_part(stem, name, field)):
-                candidates.setdefault((rank, form), []).append((name, rest))
+                # ``obs_x`` may as well be ``obs_mean``, so such names are the last resort.
+                loose = form == 2 and name[len(stem)] not in "/."
+                candidates.setdefault((loose, rank, form), []).append((name, rest))
                 break
     if not candidates:
         return None
-    rank, form = min(candidates)
-    found = candidates[rank, form]
+    (_, _, form), found = min(candidates.items())
     if form == 0:
         if len(found) > 1:
             raise ValueError(f"{field}: expected one source, got {[name for name, _ in found]}. Choose with columns=.")

@@ -60,7 +60,7 @@ class EpisodeRecorder(gym.Wrapper):
         self.episodes.append(episode if self._mask_method else allow_taken_actions(episode, self.action_space))
 
 
-def allow_taken_actions(episode: Episode, action_space: spaces.Space) -> Episode:
+def allow_taken_actions(episode: Episode, action_space: spaces.Space | None) -> Episode:
     """Unmask the actions that were taken. A mask in ``info`` is advice: Taxi, for one, accepts the actions it masks."""
     masks = episode.action_masks
     if masks is None or not isinstance(action_space, spaces.Discrete) or masks.shape[1:] != (action_space.n,):

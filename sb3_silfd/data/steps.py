@@ -71,8 +71,8 @@ def whole_episode(fields: Mapping[str, Any]) -> Episode:
     """The episode that ``fields`` hold. Its flags may be single values or one a step."""
     n_steps = n_rows(fields["actions"]) if np.ndim(fields["actions"]) else 0
     flags = [as_flags(fields[name], name, n_steps)[-1:].any() if name in fields else None for name in FLAGS]
-    optional = (fields.get(name) for name in ("rewards", "action_masks"))
-    episode = Episode(fields["observations"], fields["actions"], *optional, **ending(*flags))
+    rewards, masks = fields.get("rewards"), fields.get("action_masks")
+    episode = Episode(fields["observations"], fields["actions"], rewards, masks, **ending(*flags))
     if "next_observations" in fields and n_rows(episode.observations) == n_steps:
         final = take_rows(fields["next_observations"], slice(-1, None))
         episode = replace(episode, observations=join_observations(np.concatenate, [episode.observations, final]))

@@ -88,7 +88,7 @@ def _fit_array(array: np.ndarray, space: spaces.Space, field: str) -> np.ndarray
     array = array.reshape(len(array), *shape)
     if np.dtype(space.dtype).kind == "f":
         if array.dtype.itemsize > np.dtype(space.dtype).itemsize:
-            refuse(np.abs(array) > np.finfo(space.dtype).max, array, field, f"values that {space.dtype} can hold")
+            refuse(np.abs(array) > np.finfo(str(space.dtype)).max, array, field, f"values that {space.dtype} can hold")
     elif array.dtype != space.dtype or not isinstance(space, spaces.Box):
         if array.dtype.kind == "f":
             refuse(array != np.rint(array), array, field, f"whole numbers for {space}")
@@ -188,7 +188,8 @@ def _strays(rows: np.ndarray, box: spaces.Box) -> np.ndarray:
 
 
 def _check_observation_bounds(episodes: list[Episode], space: Any) -> None:
-    for field, box in named_arrays(space.spaces if isinstance(space, spaces.Dict) else space).items():
+    parts: Any = space.spaces if isinstance(space, spaces.Dict) else space
+    for field, box in named_arrays(parts).items():
         if not isinstance(box, spaces.Box) or box.dtype == np.uint8 or not (box.bounded_below | box.bounded_above).any():
             continue
         arrays = [named_arrays(episode.observations)[field] for episode in episodes]

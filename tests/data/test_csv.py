@@ -36,6 +36,7 @@ def test_clean(read, tmp_path, assert_same):
     "text",
     [
         CLEAN.upper(),
+        CLEAN.replace("\n1,", "\n# a comment, between episodes\n#1,"),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t"),
@@ -75,9 +76,10 @@ def test_final_observations_in_some_episodes(read):
     assert demos[0].observations[-1].tolist() == [7, 8] and len(demos[1].observations) == 1
 
 
-def test_envs_that_take_turns(read):
+def test_envs_that_take_turns(read, tmp_path, assert_same):
     demos = read("env,obs,action,done\n0,1,0,0\n1,5,0,1\n0,2,0,1\n1,6,0,0\n")
     assert [episode.observations.tolist() for episode in demos] == [[1, 2], [5], [6]]
+    assert_same(Demonstrations.load(pd.read_csv(tmp_path / "log.csv")), demos)
 
 
 def test_a_log_that_starts_late(read):
@@ -104,6 +106,8 @@ def test_explicit_columns(read, assert_same):
         (CLEAN.replace("obs_1", "obs_2"), "observations: expected columns numbered without gaps"),
         (CLEAN[:-15], "line 5: expected 8 cells like the header, got 6"),
         (CLEAN.encode("utf-16"), "UTF-8"),
+        ("obs,action,done\n1,0,0\n#N/A,0,0\n2,0,1\n", "line 3, obs: expected a number"),
+        ("obs;action;done\n0,5;0;0\n1.234;0;1\n", "line 3, obs: expected a number with a decimal comma"),
         (HEADER, "no rows"),
         ("obs,action,reward\n1,0,0\n2,0,0\n", "no episode boundaries"),
     ],

@@ -298,3 +298,11 @@ def test_a_missing_library_gives_its_install_command(flat, tmp_path, monkeypatch
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(ImportError, match=r"pip install .*\[data\]"):
         load(path)
+
+
+def test_other_entries_of_an_episode_are_left_alone(played, assert_same):
+    extras = {"env_id": CAR, "episode": 7, "observation_space": "Box", "seed": None}
+    episodes = [
+        {"obs": episode.observations, "acts": episode.actions, "rews": episode.rewards, **extras} for episode in played
+    ]
+    assert_same(load(episodes, CAR), played)

@@ -12,6 +12,7 @@ from sb3_silfd.common.optional import require
 from sb3_silfd.data.demonstrations import Demonstrations
 from sb3_silfd.data.fields import gather, select_fields
 from sb3_silfd.data.options import ReadOptions
+from sb3_silfd.data.ordering import in_episode_order
 from sb3_silfd.data.splitting import split_steps
 
 
@@ -25,7 +26,7 @@ def read_arrays(
     """
     names = [name for name in arrays if isinstance(name, str) and not (isinstance(arrays, dict) and arrays[name] is None)]
     selection = select_fields(names, options.columns)
-    fields = gather(selection, arrays.__getitem__)
+    fields = in_episode_order(gather(selection, arrays.__getitem__))
     # Stable Baselines 2 lists the return of each finished episode, which tells whether the last one is.
     is_sb2 = "episode_returns" in names and "episode_starts" in fields
     finished = is_sb2 and np.size(arrays["episode_returns"]) == 1 + np.count_nonzero(fields["episode_starts"][1:])

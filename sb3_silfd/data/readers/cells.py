@@ -17,6 +17,7 @@ TRUTH = {
 }
 # 0,5 and 1,25 can only be decimals. 1,234 could be a thousand and more, so it proves nothing.
 DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d*,\d+([eE][-+]?\d+)?")
+GROUPED_BY_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 # How Python, NumPy and torch print a vector: [1, 2], [1. 2.], array([1., 2.], dtype=float32), (np.float32(1.0),)
 VECTOR_NOISE = re.compile(r"dtype=[\w.]+|(?:np\.\w+|array|tensor)\(|[\[\](),;]")
 
@@ -73,7 +74,7 @@ class CellParser:
     def _number(self, text: str) -> float:
         if text.lower() in TRUTH:
             return float(TRUTH[text.lower()])
-        if self._decimal_comma and "." in text:
+        if self._decimal_comma and GROUPED_BY_POINT.fullmatch(text):
             raise ValueError(text)
         text = text.replace("\N{MINUS SIGN}", "-")
         return float(text.replace(",", ".") if self._decimal_comma else text)

@@ -55,18 +55,20 @@ def read_minari_folder(folder: Path, options: ReadOptions) -> Demonstrations:
 def read_minari_dataset(dataset: Any, options: ReadOptions) -> Demonstrations:
     """Read a ``MinariDataset``, which may be a filtered one."""
     _reserve(dataset, options)
-    episodes = [allow_taken_actions(minari_episode(data), dataset.action_space) for data in dataset.iterate_episodes()]
+    episodes = [minari_episode(data, dataset.action_space) for data in dataset.iterate_episodes()]
     spec = dataset.env_spec
     env_info = EnvInfo(spec and spec.id, dataset.observation_space, dataset.action_space, spec and spec.max_episode_steps)
     return Demonstrations(episodes, env_info, ["layout: Minari dataset"])
 
 
-def minari_episode(data: Any) -> Episode:
+def minari_episode(data: Any, action_space: spaces.Space | None = None) -> Episode:
     """Convert an ``EpisodeData``. Row t of its ``infos`` belongs to observation t."""
     observations = as_arrays(_numbered_keys(data.observations), "observations")
     masks = (data.infos or {}).get("action_mask")
     flags = ending(np.any(data.terminations[-1:]), np.any(data.truncations[-1:]), None)
-    return Episode(observations, _numbered_keys(data.actions), data.rewards, masks, **flags)
+    if action_space is None and np.ndim(masks) == 2 and np.ndim(data.actions) == 1:
+        action_space = spaces.Discrete(np.shape(masks)[1])
+    return allow_taken_actions(Episode(observations, _numbered_keys(data.actions), data.rewards, masks, **flags), action_space)
 
 
 def write_minari(demos: Demonstrations, dataset_id: str) -> Path:

@@ -12,9 +12,10 @@ from typing import Any, TextIO
 import numpy as np
 
 from sb3_silfd.data.demonstrations import Demonstrations
-from sb3_silfd.data.episode import take_rows
+from sb3_silfd.data.episode import join_observations, take_rows
 from sb3_silfd.data.fields import Selection, find_fields, gather, select_fields, selected_names
 from sb3_silfd.data.options import Columns, ReadOptions
+from sb3_silfd.data.ordering import in_episode_order
 from sb3_silfd.data.readers.cells import CellParser
 from sb3_silfd.data.splitting import split_steps
 from sb3_silfd.data.steps import FLAGS
@@ -31,12 +32,9 @@ def read_csv(path: Path, options: ReadOptions, may_be_one_episode: bool) -> Demo
         header_line, delimiter, header = _find_header(file, options.columns)
         selection = select_fields([name for name in header if name], options.columns)
         file.seek(0)
-        columns, lines = _read_columns(_rows(file, header_line, delimiter, header), header, selection, options)
-    fields = gather(selection, columns.__getitem__)
-    del columns
-    order = _episode_order(fields)
-    if order is not None:
-        fields, lines = {name: take_rows(value, order) for name, value in fields.items()}, lines[order]
+        fields, lines = _read_fields(_rows(file, header_line, delimiter, header), header, selection, options)
+    fields = in_episode_order({**fields, "lines": lines})
+    lines = fields.pop("lines")
     finals = _remove_final_rows(fields, lines)
     demos = split_steps(fields, options.env_info.max_episode_steps, may_be_one_episode, final_observations=finals)
     used = "; ".join(f"{field} = {_brief(selected_names(where))}" for field, where in selection.items())
@@ -84,7 +82,10 @@ def _rows(file: TextIO, header_line: int, delimiter: str, header: list[str]) -> 
     reader = _reader(islice(file, header_line, None), delimiter)
     width = max(index for index, name in enumerate(header) if name) + 1
     for cells in reader:
-        if not "".join(cells).strip() or cells[0].startswith("#") or all(map(str.__eq__, map(str.strip, cells), header)):
+        if not "".join(cells).strip() or all(map(str.__eq__, map(str.strip, cells), header)):
+            continue
+        # A full row that starts with the mark is data: #1, or a spreadsheet's #N/A.
+        if cells[0].startswith("#") and (len(cells) < width or cells[0][1:2] in ("", " ")):
             continue
         line = header_line + reader.line_num
         if len(cells) < width or any(cells[len(header) :]):
@@ -92,44 +93,33 @@ def _rows(file: TextIO, header_line: int, delimiter: str, header: list[str]) -> 
         yield line, cells
 
 
-def _read_columns(
+def _read_fields(
     rows: Iterator[tuple[int, list[str]]], header: list[str], selection: Selection, options: ReadOptions
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """The selected columns as arrays, and each row's line number."""
+) -> tuple[dict[str, Any], np.ndarray]:
+    """The selected fields as arrays, and each row's line number."""
     field_of = {name: field for field, where in selection.items() for name in selected_names(where)}
     if repeated := [name for name in field_of if header.count(name) > 1]:
         raise ValueError(f"expected one column named {repeated[0]!r}, got {header.count(repeated[0])}")
     position = {name: header.index(name) for name in field_of}
-    parts: dict[str, list[np.ndarray]] = {name: [] for name in field_of}
+    # Where the env will narrow them anyway, doing so now halves the memory.
+    narrow = getattr(options.env_info.observation_space, "dtype", None) == np.float32
+    parts: dict[str, list[Any]] = {field: [] for field in selection}
     all_lines, parser = [], CellParser()
     while chunk := list(islice(rows, 1 + CELLS_PER_CHUNK // len(header))):
         lines, cells = zip(*chunk, strict=True)
         texts = list(zip(*cells, strict=False))
         parser.learn_decimal_mark(texts[position[name]] for name in field_of)
+        columns = {}
         for name, field in field_of.items():
-            parts[name].append(parser.parse(texts[position[name]], lines, name, field))
-            options.reserve(f"the column {name!r}", (parts[name][-1].nbytes,))
+            column = parser.parse(texts[position[name]], lines, name, field)
+            columns[name] = column.astype(np.float32) if narrow and field.endswith("observations") else column
+            options.reserve(f"the column {name!r}", column.shape, columns[name].dtype)
+        for field, values in gather(selection, columns.__getitem__).items():
+            parts[field].append(values)
         all_lines.append(np.array(lines))
     if not all_lines:
         raise ValueError("Expected at least one episode, got a header and no rows")
-    return {name: np.concatenate(parts.pop(name)) for name in field_of}, np.concatenate(all_lines)
-
-
-def _episode_order(fields: dict[str, Any]) -> np.ndarray | None:
-    """The order that brings each episode's rows together and in time; None if they are so already."""
-    keys = [fields[name] for name in ("episode", "env") if name in fields]
-    if not keys:
-        return None
-    order = np.arange(len(keys[0]))
-    by_step = np.lexsort([fields["step"], *keys]) if "step" in fields else None
-    if by_step is not None and np.any([np.diff(key[by_step]) != 0 for key in (fields["step"], *keys)], axis=0).all():
-        order = by_step
-    elif "env" in fields:
-        order = np.argsort(fields["env"], kind="stable")
-    elif by_step is None and np.count_nonzero(np.diff(keys[0])) > len(order) / 2:
-        # Episodes take turns row by row. Long runs of a repeated number are logs appended to each other, and stay apart.
-        order = np.argsort(keys[0], kind="stable")
-    return order if (np.diff(order) < 0).any() else None
+    return {field: join_observations(np.concatenate, parts.pop(field)) for field in selection}, np.concatenate(all_lines)
 
 
 def _remove_final_rows(fields: dict[str, Any], lines: np.ndarray) -> dict[int, Any]:
