@@ -24,9 +24,9 @@ FOLDER = Path(__file__).parent / "experts"
 SCORING_SEEDS = range(1000, 1020)
 
 
-def recipes() -> dict[str, tuple[Callable[[], tuple[Expert, int]], Callable[[], gym.Env]]]:
+def recipes() -> dict[str, tuple[Callable[[], Expert], Callable[[], gym.Env]]]:
     """For each expert's name, how to train it and how to make the env it is scored on."""
-    experts = {name: (partial(control.train_expert, name), partial(control.dense_env, name)) for name in control.TARGETS}
+    experts = {name: (partial(control.train_expert, name), partial(control.dense_env, name)) for name in control.BUDGETS}
     teachers = {
         f"{env_id}-return{target}-seed{seed}": (
             partial(reinforce.train_teacher, env_id, target, seed),
@@ -51,9 +51,7 @@ def main() -> None:
     for name in args.names or known:
         train, make_env = known[name]
         if not args.score_only:
-            expert, n_steps = train()
-            expert.save(FOLDER / f"{name}.npz")
-            print(f"{name}: trained for {n_steps:,} steps")
+            train().save(FOLDER / f"{name}.npz")
         with make_env() as env:
             expert = Expert.load(FOLDER / f"{name}.npz")
             returns = [episode_return(env, expert, seed) for seed in SCORING_SEEDS]

@@ -8,7 +8,7 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
-from demos.training import reaches, to_expert
+from demos.training import episode_return, to_expert
 from sb3_silfd.envs.experts import Expert
 
 #: The env and the return at which training stops. Hopper's is 300 because doing nothing already earns over 100.
@@ -35,6 +35,16 @@ def advantages(rewards: np.ndarray, dones: np.ndarray, gamma: float) -> np.ndarr
     return returns - returns.mean(axis=1, keepdims=True)
 
 
+def reaches(env: gym.Env, policy: Expert, target: float, n_episodes: int = 10) -> bool:
+    """Whether the mean return over ``n_episodes`` is at least ``target``. Gives up once the mean so far is well below it."""
+    returns = []
+    for seed in range(n_episodes):
+        returns.append(episode_return(env, policy, seed))
+        if np.mean(returns) < 0.75 * target:
+            return False
+    return bool(np.mean(returns) >= target)
+
+
 def _rollout(env: VecNormalize, network: nn.Module, std: th.Tensor) -> list[np.ndarray]:
     """Observations, unclipped actions, rewards and dones, each of shape ``(ROLLOUT_STEPS, N_ENVS, ...)``."""
     assert isinstance(env.action_space, gym.spaces.Box)
@@ -48,14 +58,13 @@ def _rollout(env: VecNormalize, network: nn.Module, std: th.Tensor) -> list[np.n
     return [np.stack(column) for column in zip(*steps, strict=True)]
 
 
-def train_teacher(env_id: str, target: float, seed: int) -> tuple[Expert, int]:
+def train_teacher(env_id: str, target: float, seed: int) -> Expert:
     """
     Train until the policy's mean action reaches a return.
 
     :param env_id: A gymnasium env with vector observations and actions
     :param target: The mean return at which to stop
     :param seed: Seed of the training run
-    :return: The teacher, and the number of env steps it took
     """
     set_random_seed(seed)
     env = VecNormalize(DummyVecEnv([lambda: gym.make(env_id)] * N_ENVS), norm_reward=False)
@@ -65,7 +74,7 @@ def train_teacher(env_id: str, target: float, seed: int) -> tuple[Expert, int]:
     network = nn.Sequential(*create_mlp(n_inputs, n_outputs, [32, 32], nn.Tanh))
     log_std = nn.Parameter(th.full((n_outputs,), -0.5))
     optimizer = th.optim.Adam([*network.parameters(), log_std], lr=LEARNING_RATE)
-    for update in range(1, MAX_UPDATES + 1):
+    for _ in range(MAX_UPDATES):
         observations, actions, rewards, dones = _rollout(env, network, log_std.exp())
         distribution = th.distributions.Normal(network(th.as_tensor(observations)), log_std.exp())
         log_prob = distribution.log_prob(th.as_tensor(actions)).sum(dim=-1)
@@ -75,5 +84,5 @@ def train_teacher(env_id: str, target: float, seed: int) -> tuple[Expert, int]:
         optimizer.step()
         teacher = to_expert(network, env)
         if reaches(test_env, teacher, target):
-            return teacher, update * ROLLOUT_STEPS * N_ENVS
+            return teacher
     raise RuntimeError(f"{env_id} did not reach a return of {target} in {MAX_UPDATES} updates.")

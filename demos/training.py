@@ -1,4 +1,4 @@
-"""What the two expert trainers share: exporting a torch network, and deciding when to stop."""
+"""What the expert trainers share: exporting a torch network, and scoring it."""
 
 from collections.abc import Callable, Iterable
 
@@ -40,13 +40,3 @@ def episode_return(env: gym.Env, policy: Callable[[np.ndarray], np.ndarray], see
         total += float(reward)
         done = terminated or truncated
     return total
-
-
-def reaches(env: gym.Env, policy: Callable[[np.ndarray], np.ndarray], target: float, n_episodes: int = 10) -> bool:
-    """Whether the mean return over ``n_episodes`` is at least ``target``. Gives up once the mean so far is well below it."""
-    returns = []
-    for seed in range(n_episodes):
-        returns.append(episode_return(env, policy, seed))
-        if np.mean(returns) < 0.75 * target:
-            return False
-    return bool(np.mean(returns) >= target)

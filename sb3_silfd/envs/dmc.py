@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import warnings
-from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
@@ -20,6 +19,8 @@ from sb3_silfd.envs.experts import Expert, expert_path
 EPISODE_STEPS = 1000
 #: Standard deviation of the Gaussian noise on the demonstrations' actions
 ACTION_NOISE = 0.2
+#: How far a demonstration's return may lie from the expert's typical one, as a fraction of it
+SCORE_TOLERANCE = 0.15
 #: Part of the cache key: raise it with any change to the code that alters the recorded episodes
 RECORDING_VERSION = 1
 
@@ -122,21 +123,21 @@ class SparseControlEnv(gym.Env[np.ndarray, np.ndarray], gym.utils.EzPickle):
             self._camera = None
 
 
-def with_noise(expert: Expert, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
-    """The policy that gives the demonstrations: the expert's action plus Gaussian noise, clipped to the bounds."""
+def _record_good(env_id: str, expert: Expert, n_episodes: int) -> Demonstrations:
+    """Play the expert with action noise until enough episodes score like its typical successful one."""
+    rng = np.random.default_rng(0)
 
     def policy(observation: np.ndarray) -> np.ndarray:
-        noise = ACTION_NOISE * rng.standard_normal(expert.low.shape, dtype=np.float32)
-        return (expert(observation) + noise).clip(expert.low, expert.high)
+        return expert(observation) + ACTION_NOISE * rng.standard_normal(expert.low.shape, dtype=np.float32)
 
-    return policy
-
-
-def _record_good(env_id: str, expert: Expert, n_episodes: int) -> Demonstrations:
-    """Record twice the episodes asked for and keep those nearest the median return, so that their scores are similar."""
-    played = Demonstrations.record(env_id, with_noise(expert, np.random.default_rng(0)), 2 * n_episodes, seed=0)
-    nearest = np.argsort(np.abs(played.returns - np.median(played.returns)), kind="stable")[:n_episodes]
-    return played[np.sort(nearest)]
+    with gym.make(env_id) as env:
+        played = Demonstrations.record(env, policy, 10, seed=0)
+        # An early-stopped expert sometimes falls and stays down; those episodes must not set the standard.
+        successes = played.returns[played.returns >= played.returns.max() / 2]
+        typical = np.quantile(successes, 0.5, method="lower")
+        while (similar := np.abs(played.returns - typical) <= SCORE_TOLERANCE * typical).sum() < n_episodes:
+            played += Demonstrations.record(env, policy, 1)
+    return played[similar][:n_episodes]
 
 
 def _record_useless(env_id: str, n_episodes: int) -> Demonstrations:
@@ -158,7 +159,7 @@ def make_demos(env_id: str, n_good: int = 25, n_useless: int = 0) -> Demonstrati
     domain, task = kwargs["domain"], kwargs["task"]
     require("dm_control", "dmc")
     threshold = TASKS[domain, task].threshold
-    setting = f"{threshold=} {ACTION_NOISE=} {RECORDING_VERSION=} {version('mujoco')} {version('dm_control')}"
+    setting = f"{threshold} {ACTION_NOISE} {SCORE_TOLERANCE} {RECORDING_VERSION} {version('mujoco')} {version('dm_control')}"
     demos = Demonstrations()
     if n_good:
         path = expert_path(f"{domain}-{task}")
