@@ -17,7 +17,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
-from sb3_silfd.common.fast import FastOnPolicy, fused_updates, kernels
+from sb3_silfd.common.fast import FastActorCriticPolicy, FastOnPolicy, fused_updates, kernels
 from sb3_silfd.common.fast.vec_env import fast_stepping
 from sb3_silfd.common.likelihood import clipped_gaussian_log_prob
 from sb3_silfd.common.standardize import StandardizeExtractor
@@ -100,7 +100,7 @@ def is_fused(policy):
 
 def assert_compute_alike(stock, fast):
     """Outputs with and without gradients, and the gradients, on batches on either side of the switch to BLAS."""
-    for size in (1, 40):
+    for size in (3, 600):
         obs, actions = make_batch(stock, size)
         results = []
         for policy in (stock.policy, fast.policy):
@@ -180,6 +180,16 @@ def test_other_architectures_run_sb3s_code(kwargs):
     stock, fast = make_pair(**kwargs)
     assert not is_fused(fast.policy)
     assert_learn_alike(stock, fast)
+
+
+def test_a_subclass_keeps_its_overrides():
+    class Blind(FastActorCriticPolicy):
+        def extract_features(self, obs):
+            return 0 * obs
+
+    with th.no_grad():
+        values = Blind(VECTOR, TORQUES, lambda _: 0.0)(th.randn(4, 5))[1]
+    assert not values.any()
 
 
 def test_training_and_inference_bypass_the_modules(monkeypatch):
@@ -385,6 +395,9 @@ def test_bad_input_raises(action_space):
             fast.policy.evaluate_actions(obs[:, :4], actions)
         with pytest.raises(ValueError, match="support"):
             fast.policy.evaluate_actions(obs, actions + (4 if action_space is CHOICE else np.nan))
+    fast.policy.action_net = nn.Linear(63, 3)
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        fast.predict(VECTOR.sample())
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -23,20 +23,18 @@ class _Node(th.autograd.Function):
     def backward(ctx: Any, *grads: th.Tensor | None) -> tuple[th.Tensor, None, None]:
         if th.is_grad_enabled():
             raise RuntimeError("Gradients of gradients are not available inside `fused_updates`")
-        return ctx.gradient(*grads), None, None
+        return ctx.gradient(*[None if grad is None else grad.contiguous().numpy() for grad in grads]), None, None
 
 
 def heads(network: Network, obs: th.Tensor) -> tuple[th.Tensor, ...]:
     """The values (B, 1), the actor's output (B, A) and, for a Gaussian policy, ``log_std`` (A,)."""
     features = network.features(obs)
-    (values, critic_tape), (output, actor_tape) = network.critic.forward(features), network.actor.forward(features)
+    (values, critic_backward), (output, actor_backward) = network.critic(features), network.actor(features)
 
     def gradient(
-        values_grad: th.Tensor | None, output_grad: th.Tensor | None, log_std_grad: th.Tensor | None = None
+        values_grad: np.ndarray | None, output_grad: np.ndarray | None, log_std_grad: np.ndarray | None = None
     ) -> th.Tensor:
-        return network.gradient(
-            (actor_tape, output_grad), (critic_tape, values_grad), None if log_std_grad is None else log_std_grad.numpy()
-        )
+        return network.gradient((actor_backward, output_grad), (critic_backward, values_grad), log_std_grad)
 
     log_std = [network.distribution.log_std.copy()] if isinstance(network.distribution, Gaussian) else []
     return _Node.apply(network.flat.leaf, (values, output, *log_std), gradient)
@@ -49,17 +47,17 @@ def evaluate_actions(
     if distribution is None:
         return None
     features = network.features(obs)
-    output, actor_tape = network.actor.forward(features)
+    output, actor_backward = network.actor(features)
     evaluation = distribution.evaluate(output, actions.numpy().copy(), masks)
     if evaluation is None:
         return None
-    values, critic_tape = network.critic.forward(features)
+    values, critic_backward = network.critic(features)
 
-    def gradient(values_grad: th.Tensor | None, *grads: th.Tensor | None) -> th.Tensor:
+    def gradient(values_grad: np.ndarray | None, *grads: np.ndarray | None) -> th.Tensor:
         output_grad = log_std_grad = None
         if any(grad is not None for grad in grads):
-            arrays = [np.zeros(len(output), np.float32) if grad is None else grad.contiguous().numpy() for grad in grads]
+            arrays = [np.zeros(len(output), np.float32) if grad is None else grad for grad in grads]
             output_grad, log_std_grad = evaluation.backward(*arrays)
-        return network.gradient((actor_tape, output_grad), (critic_tape, values_grad), log_std_grad)
+        return network.gradient((actor_backward, output_grad), (critic_backward, values_grad), log_std_grad)
 
     return _Node.apply(network.flat.leaf, (values, evaluation.log_prob, evaluation.entropy), gradient)

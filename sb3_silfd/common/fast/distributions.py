@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import torch as th
 
-from sb3_silfd.common.fast.kernels import kernel
+from sb3_silfd.common.fast.kernels import aligned_matrix, kernel
 
 Masks = np.ndarray | th.Tensor | None
 
@@ -27,7 +27,7 @@ class Evaluation(NamedTuple):
 
     log_prob: np.ndarray
     entropy: np.ndarray
-    backward: Callable[[np.ndarray, np.ndarray], tuple[th.Tensor, np.ndarray | None]]
+    backward: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray | None]]
 
 
 @kernel
@@ -148,6 +148,22 @@ def _categorical_backward(
         logits_grad[i, actions[i]] += log_prob_grad[i]
 
 
+class _Noise:
+    """Random numbers from torch's generator, in an array that the next draw overwrites."""
+
+    def __init__(self, fill: Callable[[th.Tensor], th.Tensor]):
+        self._fill, self._buffer = fill, (_ABSENT, th.from_numpy(_ABSENT))
+
+    def draw(self, shape: tuple[int, ...]) -> np.ndarray:
+        array, tensor = self._buffer
+        if array.shape != shape:
+            with th.inference_mode(False):
+                array = np.empty(shape, np.float32)
+                self._buffer = array, tensor = array, th.from_numpy(array)
+        self._fill(tensor)
+        return array
+
+
 class Gaussian:
     """
     Counterpart of ``DiagGaussianDistribution``.
@@ -158,10 +174,11 @@ class Gaussian:
 
     def __init__(self, log_std: np.ndarray, bounds: np.ndarray = _ABSENT):
         self.log_std, self.bounds = log_std, bounds
+        self._noise = _Noise(th.Tensor.normal_)
 
     def act(self, mean: np.ndarray, deterministic: bool, masks: Masks) -> tuple[np.ndarray, np.ndarray] | None:
         """Actions and their log-probabilities."""
-        noise = np.zeros_like(mean) if deterministic else th.randn(*mean.shape, dtype=th.float32).numpy()
+        noise = np.zeros_like(mean) if deterministic else self._noise.draw(mean.shape)
         actions = np.empty_like(mean)
         evaluation = self.evaluate(mean, actions, masks, noise)
         return None if evaluation is None else (actions, evaluation.log_prob)
@@ -172,9 +189,9 @@ class Gaussian:
         log_prob, entropy = np.zeros(len(mean), np.float32), np.zeros(len(mean), np.float32)
         slopes = np.empty((2, *mean.shape), np.float32)
 
-        def backward(log_prob_grad: np.ndarray, entropy_grad: np.ndarray) -> tuple[th.Tensor, np.ndarray]:
-            mean_grad, log_std_grad = th.empty(*mean.shape, dtype=th.float32), np.empty_like(self.log_std)
-            _gaussian_backward(slopes, log_prob_grad, entropy_grad, mean_grad.numpy(), log_std_grad)
+        def backward(log_prob_grad: np.ndarray, entropy_grad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            mean_grad, log_std_grad = aligned_matrix(*mean.shape), np.empty_like(self.log_std)
+            _gaussian_backward(slopes, log_prob_grad, entropy_grad, mean_grad, log_std_grad)
             return mean_grad, log_std_grad
 
         regular = _gaussian(mean, self.log_std, self.bounds, noise, actions, log_prob, entropy, slopes)
@@ -184,9 +201,12 @@ class Gaussian:
 class Categorical:
     """Counterpart of ``CategoricalDistribution`` and ``MaskableCategoricalDistribution``."""
 
+    def __init__(self) -> None:
+        self._noise = _Noise(th.Tensor.exponential_)
+
     def act(self, logits: np.ndarray, deterministic: bool, masks: Masks) -> tuple[np.ndarray, np.ndarray] | None:
         """Actions and their log-probabilities."""
-        noise = np.ones_like(logits) if deterministic else th.empty(*logits.shape, dtype=th.float32).exponential_().numpy()
+        noise = np.ones_like(logits) if deterministic else self._noise.draw(logits.shape)
         actions = np.zeros(len(logits), np.int64)
         evaluation = self.evaluate(logits, actions, masks, noise)
         return None if evaluation is None else (actions, evaluation.log_prob)
@@ -202,9 +222,9 @@ class Categorical:
         log_prob, entropy = np.zeros(len(logits), np.float32), np.zeros(len(logits), np.float32)
         probs, log_probs = np.zeros(logits.shape, np.float32), np.zeros(logits.shape, np.float32)
 
-        def backward(log_prob_grad: np.ndarray, entropy_grad: np.ndarray) -> tuple[th.Tensor, None]:
-            logits_grad = th.empty(*logits.shape, dtype=th.float32)
-            _categorical_backward(probs, log_probs, actions, entropy, log_prob_grad, entropy_grad, logits_grad.numpy())
+        def backward(log_prob_grad: np.ndarray, entropy_grad: np.ndarray) -> tuple[np.ndarray, None]:
+            logits_grad = aligned_matrix(*logits.shape)
+            _categorical_backward(probs, log_probs, actions, entropy, log_prob_grad, entropy_grad, logits_grad)
             return logits_grad, None
 
         regular = _categorical(logits, masks, noise, actions, log_prob, entropy, probs, log_probs)

@@ -4,8 +4,7 @@ import numpy as np
 import torch as th
 from torch import nn
 
-# In floats. BLAS may round differently at different alignments, so everything it reads starts on a 64-byte boundary.
-_ALIGNMENT = 16
+from sb3_silfd.common.fast.kernels import ALIGNMENT
 
 
 class FlatParameters:
@@ -18,7 +17,7 @@ class FlatParameters:
     def __init__(self, parameters: list[nn.Parameter]):
         self.parameters = parameters
         self.index = {parameter: index for index, parameter in enumerate(parameters)}
-        self.starts = np.cumsum([0] + [parameter.numel() + -parameter.numel() % _ALIGNMENT for parameter in parameters])
+        self.starts = np.cumsum([0] + [parameter.numel() + -parameter.numel() % ALIGNMENT for parameter in parameters])
         self.weights, views = self.new_vector()
         for parameter, view in zip(parameters, views, strict=True):
             parameter.data = view.copy_(parameter.detach())

@@ -7,6 +7,8 @@ from numba import njit
 kernel = njit(cache=True, fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
 
 IDENTITY, TANH, RELU = range(3)
+#: In floats. BLAS may round differently at different alignments, so everything it reads starts on a 64-byte boundary.
+ALIGNMENT = 16
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _TANH_SATURATION = np.float32(9)  # tanh(9) rounds to 1 in float32
@@ -40,11 +42,21 @@ def _tanh(x: np.float32) -> np.float32:
 
 
 @kernel
-def standardize(inputs: np.ndarray, mean: np.ndarray, scale: np.ndarray, clip: float, out: np.ndarray) -> None:
-    """``out = ((inputs - mean) / scale).clip(-clip, clip)``"""
+def aligned_matrix(n_rows: int, n_columns: int) -> np.ndarray:
+    """Uninitialised, and fit for BLAS."""
+    block = np.empty(n_rows * n_columns + ALIGNMENT, np.float32)
+    start = -np.int64(block.ctypes.data // 4) % ALIGNMENT
+    return block[start : start + n_rows * n_columns].reshape(n_rows, n_columns)
+
+
+@kernel
+def standardize(inputs: np.ndarray, mean: np.ndarray, scale: np.ndarray, clip: float) -> np.ndarray:
+    """``((inputs - mean) / scale).clip(-clip, clip)``"""
+    out = aligned_matrix(inputs.shape[0], inputs.shape[1])
     for i in range(inputs.shape[0]):
         for j in range(inputs.shape[1]):
             out[i, j] = _clamp((inputs[i, j] - mean[j]) / scale[j], np.float32(clip))
+    return out
 
 
 @kernel
@@ -80,24 +92,54 @@ def activate_backward(grad: np.ndarray, output: np.ndarray, activation: int, bia
 
 
 @kernel
-def mlp(x: np.ndarray, weights: np.ndarray, layout: np.ndarray) -> np.ndarray:
+def _matrix_at(vector: np.ndarray, start: int, n_rows: int, n_columns: int) -> np.ndarray:
+    return vector[start : start + n_rows * n_columns].reshape(n_rows, n_columns)
+
+
+@kernel
+def mlp(x: np.ndarray, weights: np.ndarray, layout: np.ndarray, tape: np.ndarray) -> np.ndarray:
     """
     A whole MLP in one call, for batches too small to repay a call to BLAS per layer.
 
     :param x: Inputs, (batch, features)
     :param weights: The flat parameter vector
     :param layout: A row per layer: start of its weight, start of its bias, width, activation
+    :param tape: Receives the outputs of all layers, one after another
     """
+    n_rows, position = len(x), 0
     for layer in range(len(layout)):
         n_inputs, width = x.shape[1], layout[layer, 2]
-        weight = weights[layout[layer, 0] : layout[layer, 0] + width * n_inputs].reshape(width, n_inputs)
-        z = np.empty((len(x), width), np.float32)
-        for i in range(len(x)):
+        weight, z = _matrix_at(weights, layout[layer, 0], width, n_inputs), _matrix_at(tape, position, n_rows, width)
+        for i in range(n_rows):
             for j in range(width):
                 total = _ZERO
                 for k in range(n_inputs):
                     total += x[i, k] * weight[j, k]
                 z[i, j] = total
         activate(z, weights[layout[layer, 1] : layout[layer, 1] + width], layout[layer, 3])
-        x = z
+        x, position = z, position + z.size
     return x
+
+
+@kernel
+def mlp_backward(
+    grads: np.ndarray, features: np.ndarray, weights: np.ndarray, layout: np.ndarray, tape: np.ndarray, grad: np.ndarray
+) -> None:
+    """From ``grad`` at the output of ``mlp``, fill in ``grads``, which comes as zeros laid out like ``weights``."""
+    n_rows, position = len(features), len(tape)
+    for layer in range(len(layout) - 1, -1, -1):
+        n_inputs, width = layout[layer - 1, 2] if layer else features.shape[1], layout[layer, 2]
+        position -= n_rows * width
+        x = _matrix_at(tape, position - n_rows * n_inputs, n_rows, n_inputs) if layer else features
+        bias_grad = grads[layout[layer, 1] : layout[layer, 1] + width]
+        activate_backward(grad, _matrix_at(tape, position, n_rows, width), layout[layer, 3], bias_grad)
+        weight = _matrix_at(weights, layout[layer, 0], width, n_inputs)
+        weight_grad = _matrix_at(grads, layout[layer, 0], width, n_inputs)
+        x_grad = np.zeros((n_rows, n_inputs), np.float32)
+        for i in range(n_rows):
+            for j in range(width):
+                factor = grad[i, j]
+                for k in range(n_inputs):
+                    weight_grad[j, k] += factor * x[i, k]
+                    x_grad[i, k] += factor * weight[j, k]
+        grad = x_grad

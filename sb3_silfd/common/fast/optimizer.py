@@ -78,7 +78,7 @@ class FlatStepper:
 
     @contextmanager
     def attached(self, max_grad_norm: float | None) -> Iterator[None]:
-        """Redirect the optimizer's ``step`` and ``zero_grad`` to the flat vector. Given a norm, each step first clips to it."""
+        """Redirect the optimizer's ``step`` and ``zero_grad`` to the flat vector. Given a norm, steps clip to it."""
         attributes = vars(self.optimizer)
         # A learning rate scheduler from torch puts its own `step` on the instance
         shadowed: dict[str, object] = {name: attributes[name] for name in ("step", "zero_grad") if name in attributes}

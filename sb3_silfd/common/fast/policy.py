@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch as th
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -36,7 +37,9 @@ class _Cache:
     def refresh(self, policy: nn.Module) -> Network | None:
         """The policy's network, rebuilt if the policy has changed."""
         if self.fused is None and not self.is_current(policy):
-            self.network = None if has_inner_hooks(policy) else Network.of(policy)
+            # A subclass may override, and a hook may change, any step that the network would skip
+            is_plain = type(policy) in (FastActorCriticPolicy, FastMaskablePolicy) and not has_inner_hooks(policy)
+            self.network = Network.of(policy) if is_plain else None
             self.snapshot, self.action_dist, self.stepper = Snapshot(policy), policy.action_dist, None
         return self.network
 
@@ -70,8 +73,8 @@ class _FastPolicy(nn.Module):
             return None
         return self._cache.refresh(self)
 
-    def _act(self, network: Network, features: th.Tensor, deterministic: bool, masks: Masks) -> tuple[th.Tensor, th.Tensor]:
-        output = network.actor(features)
+    def _act(self, network: Network, features: np.ndarray, deterministic: bool, masks: Masks) -> tuple[th.Tensor, th.Tensor]:
+        output, _ = network.actor(features)
         drawn = None if network.distribution is None else network.distribution.act(output, deterministic, masks)
         if drawn is not None:
             actions, log_prob = drawn
@@ -93,7 +96,7 @@ class _FastPolicy(nn.Module):
             return super().forward(obs, deterministic, *_given(action_masks))
         features = network.features(obs)
         actions, log_prob = self._act(network, features, deterministic, action_masks)
-        return actions, th.from_numpy(network.critic(features)), log_prob
+        return actions, th.from_numpy(network.critic(features)[0]), log_prob
 
     def _predict(self, observation: Any, deterministic: bool = False, action_masks: Masks = None) -> th.Tensor:
         network = self._inference_network(observation)
@@ -104,7 +107,7 @@ class _FastPolicy(nn.Module):
     def predict_values(self, obs: Any) -> th.Tensor:
         network = self._inference_network(obs)
         if network is not None:
-            return th.from_numpy(network.critic(network.features(obs)))
+            return th.from_numpy(network.critic(network.features(obs))[0])
         if self._cache.fused is not None:
             return autograd.heads(self._cache.fused, obs)[0]
         return super().predict_values(obs)  # type: ignore[misc]
