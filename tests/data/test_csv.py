@@ -121,3 +121,10 @@ def test_long_logs_are_read_in_chunks(read, monkeypatch):
     monkeypatch.setattr("sb3_silfd.data.readers.table.CELLS_PER_CHUNK", 12)
     demos = read("episode,obs,action\n" + "".join(f"run{step // 7},{step},0\n" for step in range(21)))
     np.testing.assert_equal([episode.observations for episode in demos], np.arange(21).reshape(3, 7))
+
+
+def test_one_column_for_two_fields(read, monkeypatch):
+    monkeypatch.setattr("sb3_silfd.data.readers.table.CELLS_PER_CHUNK", 3)
+    text = "x,action,done\n" + "".join(f"{step},0,{step == 4}\n" for step in range(5))
+    episode = read(text, columns={"observations": "x", "rewards": "x"})[0]
+    assert episode.observations.tolist() == episode.rewards.tolist() == [0, 1, 2, 3, 4]

@@ -64,7 +64,7 @@ def read_minari_dataset(dataset: Any, options: ReadOptions) -> Demonstrations:
 def minari_episode(data: Any, action_space: spaces.Space | None = None) -> Episode:
     """Convert an ``EpisodeData``. Row t of its ``infos`` belongs to observation t."""
     observations = as_arrays(_numbered_keys(data.observations), "observations")
-    masks = (data.infos or {}).get("action_mask")
+    masks: Any = (data.infos or {}).get("action_mask")
     flags = ending(np.any(data.terminations[-1:]), np.any(data.truncations[-1:]), None)
     if action_space is None and np.ndim(masks) == 2 and np.ndim(data.actions) == 1:
         action_space = spaces.Discrete(np.shape(masks)[1])

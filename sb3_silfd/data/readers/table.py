@@ -12,7 +12,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from sb3_silfd.data.demonstrations import Demonstrations
-from sb3_silfd.data.episode import join_observations, take_rows
+from sb3_silfd.data.episode import join_observations, map_observations, take_rows
 from sb3_silfd.data.fields import Selection, find_fields, gather, select_fields, selected_names
 from sb3_silfd.data.options import Columns, ReadOptions
 from sb3_silfd.data.ordering import in_episode_order
@@ -32,8 +32,8 @@ def read_csv(path: Path, options: ReadOptions, may_be_one_episode: bool) -> Demo
         header_line, delimiter, header = _find_header(file, options.columns)
         selection = select_fields([name for name in header if name], options.columns)
         file.seek(0)
-        fields, lines = _read_fields(_rows(file, header_line, delimiter, header), header, selection, options)
-    fields = in_episode_order({**fields, "lines": lines})
+        fields = _read_fields(_rows(file, header_line, delimiter, header), header, selection, options)
+    fields = in_episode_order(fields)
     lines = fields.pop("lines")
     finals = _remove_final_rows(fields, lines)
     demos = split_steps(fields, options.env_info.max_episode_steps, may_be_one_episode, final_observations=finals)
@@ -95,16 +95,16 @@ def _rows(file: TextIO, header_line: int, delimiter: str, header: list[str]) -> 
 
 def _read_fields(
     rows: Iterator[tuple[int, list[str]]], header: list[str], selection: Selection, options: ReadOptions
-) -> tuple[dict[str, Any], np.ndarray]:
-    """The selected fields as arrays, and each row's line number."""
+) -> dict[str, Any]:
+    """The selected fields as arrays, and under ``lines`` each row's line number."""
     field_of = {name: field for field, where in selection.items() for name in selected_names(where)}
     if repeated := [name for name in field_of if header.count(name) > 1]:
         raise ValueError(f"expected one column named {repeated[0]!r}, got {header.count(repeated[0])}")
     position = {name: header.index(name) for name in field_of}
     # Where the env will narrow them anyway, doing so now halves the memory.
     narrow = getattr(options.env_info.observation_space, "dtype", None) == np.float32
-    parts: dict[str, list[Any]] = {field: [] for field in selection}
-    all_lines, parser = [], CellParser()
+    fields: dict[str, Any] = {}
+    parser = CellParser()
     while chunk := list(islice(rows, 1 + CELLS_PER_CHUNK // len(header))):
         lines, cells = zip(*chunk, strict=True)
         texts = list(zip(*cells, strict=False))
@@ -114,12 +114,20 @@ def _read_fields(
             column = parser.parse(texts[position[name]], lines, name, field)
             columns[name] = column.astype(np.float32) if narrow and field.endswith("observations") else column
             options.reserve(f"the column {name!r}", column.shape, columns[name].dtype)
-        for field, values in gather(selection, columns.__getitem__).items():
-            parts[field].append(values)
-        all_lines.append(np.array(lines))
-    if not all_lines:
+        for field, values in {**gather(selection, columns.__getitem__), "lines": np.array(lines)}.items():
+            earlier = fields[field] if field in fields else map_observations(lambda array: array[:0].copy(), values)
+            fields[field] = join_observations(_extend, [earlier, values])
+    if not fields:
         raise ValueError("Expected at least one episode, got a header and no rows")
-    return {field: join_observations(np.concatenate, parts.pop(field)) for field in selection}, np.concatenate(all_lines)
+    return fields
+
+
+def _extend(arrays: list[np.ndarray]) -> np.ndarray:
+    """Append the second array to the first in place, so that a long table is never held twice."""
+    array, rows = arrays
+    array.resize((len(array) + len(rows), *array.shape[1:]), refcheck=False)
+    array[-len(rows) :] = rows
+    return array
 
 
 def _remove_final_rows(fields: dict[str, Any], lines: np.ndarray) -> dict[int, Any]:
