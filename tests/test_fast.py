@@ -19,7 +19,7 @@ from torch import nn
 
 from sb3_silfd.common.fast import FastActorCriticPolicy, FastOnPolicy, fused_updates, kernels
 from sb3_silfd.common.fast.vec_env import fast_stepping
-from sb3_silfd.common.likelihood import clipped_gaussian_log_prob
+from sb3_silfd.common.likelihood import clipped_gaussian_log_prob, evaluate_executed_actions
 from sb3_silfd.common.standardize import StandardizeExtractor
 
 FAST = {base: type(f"Fast{base.__name__}", (FastOnPolicy, base), {}) for base in (PPO, A2C, TRPO, MaskablePPO)}
@@ -301,16 +301,8 @@ def test_a_copy_is_independent(clone):
     np.testing.assert_array_equal(original.parameters_to_vector(), weights)
 
 
-def gaussian_loss(policy, obs, actions):
-    if hasattr(policy, "gaussian_and_values"):
-        mean, log_std, values = policy.gaussian_and_values(obs)
-    else:
-        mean, log_std, values = policy.get_distribution(obs).mode(), policy.log_std, policy.predict_values(obs)
-    return ((mean - actions) ** 2 * log_std.exp()).mean() + values.square().mean()
-
-
 LOSSES = {
-    "gaussian": gaussian_loss,
+    "clipped": lambda policy, obs, actions: sum(evaluate_executed_actions(policy, obs, actions.round())).mean(),
     "actor alone": lambda policy, obs, actions: policy.evaluate_actions(obs, actions)[1].mean(),
     "critic alone": lambda policy, obs, actions: policy.predict_values(obs).sum(),
     "distribution": lambda policy, obs, actions: policy.get_distribution(obs).log_prob(actions).mean(),

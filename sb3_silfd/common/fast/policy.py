@@ -154,19 +154,6 @@ class FastActorCriticPolicy(_FastPolicy, ActorCriticPolicy):
         network = self._cache.fused or self._inference_network(obs)
         return None if network is None else autograd.evaluate_actions(network, network.clipped_distribution, obs, actions)
 
-    def gaussian_and_values(self, obs: Any) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-        """
-        For ``Box`` actions without gSDE.
-
-        :return: The mean (B, A), ``log_std`` (A,) and the values (B, 1), all differentiable
-        """
-        network = self._cache.fused or self._inference_network(obs)
-        if network is None:
-            mean, values, _ = self.forward(obs, deterministic=True)
-            return mean.flatten(1), self.log_std, values
-        values, mean, log_std = autograd.heads(network, obs)
-        return mean, log_std, values
-
 
 class FastMaskablePolicy(_FastPolicy, MaskableActorCriticPolicy):
     """``MaskableActorCriticPolicy`` with less overhead. It takes the same arguments and has the same ``state_dict``."""
