@@ -125,7 +125,8 @@ def _checked_value(key: str, value: Any, annotation: str) -> Any:
         except ValueError:
             if "str" in kinds:
                 return value
-    if isinstance(value, str | bool | None):
+    takes_several = bool(kinds & {"tuple", "Sequence", "ScheduleLike"})
+    if isinstance(value, str | bool | None) or (isinstance(value, list | tuple | dict) and not takes_several):
         raise ValueError(f"{key} must be a number{' or a schedule like lin_0.001' * takes_schedule}, got {value!r}")
     if isinstance(value, float) and "float" not in kinds:
         if not value.is_integer():

@@ -41,4 +41,8 @@ def with_demo_source(algo: str, env_id: str, config: Mapping[str, Any]) -> dict[
 def load_teachers(teachers: Any) -> list[Any]:
     """Replace the names of bundled experts with those experts. Paths are left to the algorithm."""
     teachers = teachers if isinstance(teachers, list | tuple) else [teachers]
-    return [load_expert(teacher) if teacher in expert_names() else teacher for teacher in teachers]
+    names = expert_names()
+    for teacher in teachers:
+        if isinstance(teacher, str) and not (os.path.exists(teacher) or os.path.exists(f"{teacher}.zip")):
+            check_known(teacher, names, "teacher", "(neither a file nor a bundled expert)")
+    return [load_expert(teacher) if teacher in names else teacher for teacher in teachers]

@@ -2,23 +2,37 @@
 
 import time
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 import numpy as np
-from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
-from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
-from sb3_contrib.common.maskable.utils import is_masking_supported
+from sb3_contrib.common.maskable.utils import get_action_masks, is_masking_supported
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-
-def uses_masks(model: BaseAlgorithm, env: VecEnv) -> bool:
-    """Whether ``predict`` must be given the env's action masks."""
-    return isinstance(model.policy, MaskableActorCriticPolicy) and is_masking_supported(env)
+from sb3_silfd.zoo.launch import substituted
 
 
-class CurveCallback(MaskableEvalCallback):
+class _Masked:
+    # MaskableEvalCallback would not do: its loop drops the state that `predict` returns
+    def __init__(self, model: BaseAlgorithm, env: VecEnv):
+        self._model, self._env = model, env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        return self._model.predict(*args, action_masks=get_action_masks(self._env), **kwargs)  # type: ignore[call-arg]
+
+
+def playing_on(model: BaseAlgorithm, env: VecEnv) -> Any:
+    """The model, made to ask ``env`` for action masks at each ``predict`` if the one takes them and the other has them."""
+    masked = "action_masks" in signature(model.predict).parameters and is_masking_supported(env)
+    return _Masked(model, env) if masked else model
+
+
+class CurveCallback(EvalCallback):
     """
     SB3's ``EvalCallback`` that also keeps a learning curve, against timesteps and seconds of training.
 
@@ -56,7 +70,8 @@ class CurveCallback(MaskableEvalCallback):
 
     def _evaluate(self) -> None:
         began = time.perf_counter()
-        (MaskableEvalCallback if uses_masks(self.model, self.eval_env) else EvalCallback)._on_step(self)
+        with substituted(self, "model", playing_on(self.model, self.eval_env)):
+            super()._on_step()
         self.curve.append(
             {
                 "timesteps": self.num_timesteps,

@@ -95,6 +95,8 @@ class Experiment(exp_manager.ExperimentManager):
         hyperparams = evaluated(hyperparams)
         if isinstance(hyperparams.get("normalize"), dict):  # zoo 2.3 reads only the string form
             self.normalize_kwargs, hyperparams["normalize"] = hyperparams["normalize"], True
+        if hyperparams.get("noise_type") is None:  # the zoo would hand it to the constructor
+            hyperparams.pop("noise_type", None)
         self.env_kwargs = hyperparams.pop("env_kwargs", None) or {}
         self.eval_env_kwargs = getattr(self.args, "eval_env_kwargs", None) or self.env_kwargs
         self.args.env_kwargs = self.env_kwargs or None  # where `record-video` looks for them

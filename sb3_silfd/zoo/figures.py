@@ -49,17 +49,23 @@ def _panels(titles: Sequence[str], x_label: str, y_label: str) -> tuple[Figure, 
     return figure, panels
 
 
-def _add_legend(figure: Figure) -> None:
+def _add_legend(figure: Figure, title: str) -> None:
     entries = {str(line.get_label()): line for panel in figure.axes for line in panel.lines}
     labels = sorted((label for label in entries if not label.startswith("_")), key=lambda label: label.startswith("Demos: "))
-    figure.legend([entries[label] for label in labels], labels, loc="outside right upper", frameon=False)
+    figure.legend(
+        [entries[label] for label in labels],
+        labels,
+        loc="outside right upper",
+        frameon=False,
+        title=title,
+        title_fontsize="small",
+    )
 
 
-def _fit_height(panel: Axes, returns: Sequence[float]) -> None:
-    """Show every return. The bands of a few seeds can reach far beyond any that is possible."""
-    low, high = np.nanmin(returns), np.nanmax(returns)
-    margin = 0.06 * (high - low) or 1.0
-    panel.set_ylim(low - margin, high + margin)
+def _band(returns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and its 95% interval, cut to the seeds' range: that of three seeds can reach far beyond any possible return."""
+    mean, half = interval(returns)
+    return mean, np.maximum(mean - half, returns.min(axis=0)), np.minimum(mean + half, returns.max(axis=0))
 
 
 def _finished(results: pd.DataFrame) -> pd.DataFrame:
@@ -71,8 +77,8 @@ def _draw_curve(panel: Axes, curves: list[pd.DataFrame], column: str, style: dic
     # Seeds are evaluated at different moments. One that has finished keeps its final return.
     grid = np.unique(np.concatenate([curve[column] for curve in curves]))
     grid = grid[grid >= max(curve[column].min() for curve in curves)]
-    mean, half = interval(np.array([np.interp(grid, curve[column], curve["return"]) for curve in curves]))
-    panel.fill_between(grid, mean - half, mean + half, color=style["color"], alpha=0.13, linewidth=0)
+    mean, low, high = _band(np.array([np.interp(grid, curve[column], curve["return"]) for curve in curves]))
+    panel.fill_between(grid, low, high, color=style["color"], alpha=0.13, linewidth=0)
     panel.plot(grid, mean, marker="o", markevery=[-1], markersize=4, **style)
 
 
@@ -94,26 +100,22 @@ def plot_curves(results: pd.DataFrame, x: str = "steps") -> Figure:
     figure, panels = _panels([", ".join(filter(None, map(str, case))) for case in cases], x_label, "Return")
     for panel, (env, demos) in zip(panels, cases, strict=True):
         shown = finals[(finals["env"] == env) & finals["demos"].isin([demos, ""])]
-        returns = list(shown["return"])
         for method, runs in shown.groupby("method", sort=False):
             style = styles[str(method)]
             if x == "steps" and runs["algo"].iloc[0] in OFFLINE:
-                mean, half = map(float, interval(runs["return"].to_numpy()))
+                mean, low, high = map(float, _band(runs["return"].to_numpy()))
                 panel.axhline(mean, linewidth=1.2, **style)
-                panel.axhspan(mean - half, mean + half, color=style["color"], alpha=0.07, linewidth=0)
+                panel.axhspan(low, high, color=style["color"], alpha=0.07, linewidth=0)
             else:
                 _draw_curve(panel, [curves[key] for key in runs["key"]], column, style)
-                returns += [value for key in runs["key"] for value in curves[key]["return"]]
         of_set = shown[shown["demos"] == demos]
         for level, (label, dashes) in _LEVELS.items():
             for value in of_set[level].dropna().unique():
                 panel.axhline(value, color="black", linestyle=dashes, linewidth=1, label=label, zorder=3)
-                returns.append(value)
-        _fit_height(panel, returns)
         panel.set_xlim(left=0)
         if x == "steps":
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-    _add_legend(figure)
+    _add_legend(figure, "Mean and 95% interval,\ncut to the seeds' range")
     return figure
 
 
@@ -152,6 +154,5 @@ def plot_final(results: pd.DataFrame, x: str = "n_useless") -> Figure:
         unplaced = finals[(finals["env"] == env) & (finals["demos"] == "")]
         for method, of_method in unplaced.groupby("method", sort=False):
             panel.axhline(of_method["return"].mean(), linewidth=1.2, zorder=1, **styles[str(method)])
-        _fit_height(panel, [*runs["return"], *unplaced["return"]])
-    _add_legend(figure)
+    _add_legend(figure, "Mean, and a cross a seed")
     return figure

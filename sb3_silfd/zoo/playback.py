@@ -9,19 +9,18 @@ import rl_zoo3
 from gymnasium.envs.registration import load_env_creator
 from huggingface_sb3 import EnvironmentName
 from rl_zoo3.utils import create_test_env
-from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_silfd.common.optional import require
 from sb3_silfd.common.reward_feed import VecRewardFeed
 from sb3_silfd.zoo.algorithms import ALGORITHMS, register
-from sb3_silfd.zoo.evaluation import uses_masks
+from sb3_silfd.zoo.evaluation import playing_on
 from sb3_silfd.zoo.launch import run_zoo_script, substituted
 
 
 class _Player:
-    """Stands in for the algorithm and then the model, because the scripts never show the env to either."""
+    """Stands in for the algorithm, because the scripts never show the env to the model."""
 
     def __init__(self, algorithm: Any):
         self.algorithm = algorithm
@@ -30,17 +29,10 @@ class _Player:
         self.env = VecRewardFeed(create_test_env(*args, **kwargs))
         return self.env
 
-    def load(self, path: str, env: VecEnv | None = None, **kwargs: Any) -> "_Player":
+    def load(self, path: str, env: VecEnv | None = None, **kwargs: Any) -> Any:
         if issubclass(self.algorithm, OffPolicyAlgorithm):
             kwargs["buffer_size"] = 1
-        self.model = self.algorithm.load(path, **kwargs)
-        self.masked = uses_masks(self.model, self.env)
-        return self
-
-    def predict(self, observation: Any, **kwargs: Any) -> Any:
-        if self.masked:
-            kwargs["action_masks"] = get_action_masks(self.env)
-        return self.model.predict(observation, **kwargs)
+        return playing_on(self.algorithm.load(path, **kwargs), self.env)
 
 
 def _why_no_window(env_id: str) -> str | None:

@@ -26,7 +26,9 @@ def plot_demo_report(report: "DemoReport") -> Figure:
     totals, history, outgrown = figure.subplots(1, 3, width_ratios=[1, 1.4, 1])
 
     totals.scatter(report.returns[back_to_front], report.total_shares[back_to_front], c=list(colors[back_to_front]), zorder=2)
-    totals.set(title="Which demonstrations were imitated", xlabel="Its return", ylabel="Share of all imitated steps")
+    totals.set(
+        title="Which demonstrations were imitated", xlabel="Demonstration's return", ylabel="Share of all imitated steps"
+    )
 
     bands = [(f"Episode {episode}, return {report.returns[episode]:.4g}", report.shares[:, episode]) for episode in named]
     band_colors = list(colors[named])
@@ -41,17 +43,26 @@ def plot_demo_report(report: "DemoReport") -> Figure:
     heights = np.array(shares)[:, [0, *range(len(report.timesteps))]]
     history.stackplot([0, *report.timesteps], heights, labels=labels, colors=[*band_colors, _AGENT], step="pre", linewidth=0)
     history.set(
-        title="When they were imitated", xlabel="Timesteps", ylabel="Share of imitated steps", xlim=(0, end), ylim=(0, 1)
+        title="When they were imitated (blank: none was)",
+        xlabel="Timesteps",
+        ylabel="Share of imitated steps",
+        xlim=(0, end),
+        ylim=(0, 1),
     )
 
     never = np.isnan(report.outgrown_at)
     moments = np.where(never, 1.12 * end, report.outgrown_at)
     outgrown.scatter(moments[back_to_front], report.returns[back_to_front], c=list(colors[back_to_front]), zorder=2)
-    outgrown.axvspan(1.03 * end, 1.21 * end, color=_AGENT, linewidth=0)
+    outgrown.axvspan(1.03 * end, 1.21 * end, color="oldlace", linewidth=0)
     outgrown.text(
         1.12 * end, 0.5, "not yet", transform=outgrown.get_xaxis_transform(), rotation=90, ha="center", color=_OTHERS
     )
-    outgrown.set(title="When the agent outgrew them", xlabel="Timesteps", ylabel="Its return", xlim=(-0.04 * end, 1.21 * end))
+    outgrown.set(
+        title="When the agent outgrew them",
+        xlabel="Timesteps",
+        ylabel="Demonstration's return",
+        xlim=(-0.04 * end, 1.21 * end),
+    )
     outgrown.set_xticks([tick for tick in outgrown.get_xticks() if 0 <= tick <= end])
 
     for panel in (totals, history):

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import socket
 import threading
 import traceback
 from collections import deque
@@ -12,6 +13,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import torch as th
 
@@ -102,6 +104,12 @@ def run_locally(runs: Sequence[Run], runs_folder: Path, jobs: int) -> Generator[
 
 def run_on_ray(runs: Sequence[Run], runs_folder: Path, address: str) -> Generator[tuple[Run, Outcome], None, None]:
     """Give each run one CPU of a running Ray cluster, and yield outcomes as they come."""
+    url = urlsplit(address if "//" in address else f"//{address}")
+    if url.port:  # Ray itself would retry for minutes
+        try:
+            socket.create_connection((url.hostname, url.port), timeout=10).close()
+        except OSError as error:
+            raise ConnectionError(f"No Ray cluster answers at {address}: {error}") from error
     ray = require("ray", "ray")
     with ray.init(address=address, log_to_driver=False, logging_level="error"):
         # A new worker for each run, as locally. One retry covers a lost node.

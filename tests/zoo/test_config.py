@@ -1,0 +1,89 @@
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+
+from sb3_silfd.common.files import bundled_dir
+from sb3_silfd.zoo.algorithms import ALGORITHMS
+from sb3_silfd.zoo.config import checked, evaluated, user_entry, with_bundled
+from sb3_silfd.zoo.yaml_file import read_yaml
+
+CLEAN = "Pick-v0:\n  n_timesteps: 10000\n  gamma: 0.99\n  target_kl: null\n  use_sde: false\n"
+EXPECTED = {"n_timesteps": 10000, "gamma": 0.99, "target_kl": None, "use_sde": False}
+
+
+def read(data):
+    Path("mine.yml").write_bytes(data if isinstance(data, bytes) else data.encode())
+    return checked("silfd", user_entry("mine.yml", "Pick-v0"))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("Pick-v0", "default"),
+        *(CLEAN.replace("10000", text) for text in ("1e4", "1E+4", "1.0e4", "!!float 1e4", "10_000", "'10000'", "10000.0")),
+        CLEAN.replace("0.99", "99e-2").replace("null", "None").replace("false", "False"),
+    ],
+)
+def test_files_as_people_write_them(data):
+    config = read(data)
+    assert config == EXPECTED and type(config["n_timesteps"]) is int
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (CLEAN.replace("0.99", "0,99"), "gamma must be a number, got '0,99'"),
+        (CLEAN.replace("0.99", ""), "gamma must be a number, got None"),
+        (CLEAN.replace("0.99", "lin_0.99"), "gamma must be a number"),
+        (CLEAN.replace("10000", "10,000"), "n_timesteps must be a number"),
+        (CLEAN.replace("10000", "10.5"), "whole number"),
+        (CLEAN.replace("10000", "0"), "at least 1"),
+        (CLEAN.replace("false", "'false'"), "use_sde must be true or false"),
+        (CLEAN + "  gamma: 0.9\n", "line 6 .* 'gamma' is repeated"),
+        (CLEAN.replace("  gamma", "\tgamma"), "line 3"),
+        (CLEAN.replace("n_timesteps", "n_timestep"), "Did you mean 'n_timesteps'"),
+        (CLEAN.replace("Pick-v0", "pick-v0"), "heading 'pick-v0'"),
+        (CLEAN.replace("\n  ", "\n"), "indented under an env id"),
+        (("# é\n" + CLEAN).encode("cp1252"), "not UTF-8"),
+        ("- Pick-v0\n", "key: value"),
+        pytest.param("#" * 1_000_001, "too large", id="large"),
+    ],
+)
+def test_slips_are_named(data, message):
+    with pytest.raises(ValueError, match=message):
+        read(data)
+
+
+def test_a_file_with_only_other_envs_has_no_entry():
+    Path("mine.yml").write_text(CLEAN.replace("Pick-v0", "PickBox-v0"))
+    assert user_entry("mine.yml", "Pick-v0") is None
+
+
+def test_python_conf_file():
+    Path("mine.py").write_text("hyperparams = {'Pick-v0': dict(gamma=1 - 0.25)}")
+    assert user_entry("mine.py", "Pick-v0") == {"gamma": 0.75}
+
+
+def test_bundled_keys_of_another_base_are_dropped():
+    env_id = "SILfD/CheetahRunSparse-v0"
+    assert "batch_size" in with_bundled("silfd", env_id, {})
+    assert "batch_size" not in checked("silfd", with_bundled("silfd", env_id, {"base": "a2c"}))
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_bundled_files_are_valid(algo):
+    entries = read_yaml(bundled_dir("zoo_configs") / f"{algo}.yml")
+    assert entries.keys() - gym.registry.keys() == {"default"}
+    for entry in entries.values():
+        assert evaluated(checked(algo, entry))["n_timesteps"] >= 1000
+
+
+def test_the_zoos_own_files_pass_the_checks():
+    import rl_zoo3
+
+    for algo in rl_zoo3.ALGOS.keys() - ALGORITHMS.keys():
+        for entry in read_yaml(Path(rl_zoo3.__file__).parent / "hyperparams" / f"{algo}.yml").values():
+            assert checked(algo, entry).keys() == entry.keys()

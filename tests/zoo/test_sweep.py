@@ -1,0 +1,185 @@
+import json
+import socket
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch as th
+
+from sb3_silfd import SILfD
+from sb3_silfd.zoo.sweep_file import read_sweep
+
+SWEEP = """
+gym_packages: zoo_envs
+envs: Pick-v0
+seeds: [0, 7]
+n_timesteps: 32
+n_evaluations: 2
+eval_episodes: 1
+hyperparams: {n_steps: 16, batch_size: 16, n_epochs: 1}
+demos:
+  good: demos.npz
+methods:
+  PPO:
+  SILfD: {sil_kwargs: {warm_start_steps: 2, buffer_size: 200}}
+"""
+BROKEN = """
+  Raises: {algo: ppo, callback: zoo_envs.Raise}
+  Dies: {algo: ppo, callback: zoo_envs.Die}
+"""
+
+
+def expand(text):
+    Path("sweep.yml").write_text(text)
+    return read_sweep("sweep.yml")
+
+
+def test_expansion_and_precedence():
+    runs = expand(
+        """
+        seeds: 2
+        n_timesteps: 1e3
+        hyperparams: {learning_rate: 0.1}
+        demos: {clean: {n_useless: 0}, diluted: {n_useless: 9}}
+        envs:
+          SILfD/Chain-v0:
+          CartPole-v1: {n_timesteps: 2e3, learning_rate: 0.2, demos: [a/mine.npz]}
+        methods:
+          ppo:
+          Paper: {algo: silfd, preset: paper, envs: {SILfD/Chain-v0: , CartPole-v1: {learning_rate: 0.3}}}
+          BC: {envs: SILfD/Chain-v0}
+          Bare: {algo: dqfd, demos: null, n_timesteps: 50, envs: [CartPole-v1]}
+        """
+    )
+    assert [run.seed for run in runs] == [0] * 8 + [1] * 8 and len({run.name for run in runs}) == 16
+    assert [(run.method, run.demos, run.settings["n_timesteps"], run.settings["learning_rate"]) for run in runs[:8]] == [
+        ("ppo", "", 1000, 0.1),  # takes no demos, so it runs once for all sets
+        ("ppo", "", 2000, 0.2),
+        ("Paper", "clean", 1000, 0.1),
+        ("Paper", "diluted", 1000, 0.1),
+        ("Paper", "mine.npz", 2000, 0.3),
+        ("BC", "clean", 1000, 0.1),
+        ("BC", "diluted", 1000, 0.1),
+        ("Bare", "", 50, 0.2),
+    ]
+    assert [runs[number].settings["demos"] for number in (3, 4, 7)] == [{"n_useless": 9}, "a/mine.npz", None]
+
+
+def test_offline_methods_keep_their_own_budget():
+    (run,) = expand("{seeds: 1, n_timesteps: 4e5, envs: SILfD/Chain-v0, methods: [bc]}")
+    assert run.settings["n_timesteps"] == 1000
+
+
+def test_a_run_is_named_by_what_decides_its_result(demo_file):
+    demo_file()
+    name = expand(SWEEP)[1].name
+    assert expand(SWEEP.replace("  SILfD: {", "  Ours: {algo: silfd, ").replace("good:", "fine:"))[1].name == name
+    assert expand(SWEEP.replace("n_epochs: 1", "n_epochs: 2"))[1].name != name
+    demo_file(pay=2.0)
+    assert expand(SWEEP)[1].name != name
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("seeds:", "seed:", "Did you mean 'seeds'"),
+        ("[0, 7]", "0, 7", "seeds must be a whole number"),
+        ("[0, 7]", "1e9", "runs at most"),
+        ("seeds: [0, 7]", "", "`seeds:` is missing"),
+        ("envs: Pick-v0", "envs: Pick-v9", "Did you mean 'Pick-v0'"),
+        ("n_epochs", "n_epoch", "PPO on Pick-v0: Unknown key 'n_epoch'"),
+        ("  PPO:", "  Baseline:", "Unknown algorithm 'baseline'"),
+        ("  PPO:", "  =1+1: {algo: ppo}", "not a name"),
+        ("  PPO:", "  PPO: {envs: CartPole-v1}", "CartPole-v1"),
+        ("good: demos.npz", "n_useless: 3", "needs a name"),
+        ("good: demos.npz", "good:", "no source"),
+    ],
+)
+def test_mistakes_are_found_before_any_run(old, new, message):
+    with pytest.raises(ValueError, match=message):
+        expand(SWEEP.replace(old, new))
+
+
+def finals(path="results/sweep/results.csv"):
+    return pd.read_csv(path).dropna(subset="status").set_index(["method", "seed"])
+
+
+def test_sweep_survives_failures_and_resumes(cli, demo_file):
+    demo_file()
+    Path("sweep.yml").write_text(SWEEP + BROKEN)
+    assert "4 runs: 0 finished, 4 to do" in cli("sweep sweep.yml --only PPO Dies --dry-run").out
+    assert not Path("results").exists()
+    first = cli("sweep sweep.yml -j 2", fails="4 of 8 runs failed")
+    assert "8/8" in first.err
+    before = finals()
+    assert Counter(before["status"]) == {"finished": 4, "failed": 4}
+    assert "a bug of the user's" in before.loc[("Raises", 0), "error"] and "exit code 9" in before.loc[("Dies", 7), "error"]
+    row = before.loc[("SILfD", 7)]
+    assert (row["timesteps"], row["demos"], row["demo_mean"]) == (32, "good", 5)
+    assert json.loads(row["settings"])["sil_kwargs"]["warm_start_steps"] == 2 and "stable_baselines3==" in row["versions"]
+    assert list(pd.read_csv("results/sweep/results.csv").query("method == 'SILfD' and seed == 7")["timesteps"]) == [1, 16, 32]
+    enjoyed = cli(f"enjoy --env Pick-v0 -f results/sweep/runs/{row['run']} --no-render -n 5").out
+    assert f"Mean reward: {row['return']:.2f}" in enjoyed
+
+    Path("sweep.yml").write_text(SWEEP.replace("[0, 7]", "[0, 7, 8]"))
+    assert "6 runs: 4 finished, 2 to do" in cli("sweep sweep.yml").out
+    after = finals()
+    assert list(after["status"]) == ["finished"] * 6 and after.loc[("SILfD", 7), "seconds"] == row["seconds"]
+    assert "6 finished, 0 to do" in cli("sweep sweep.yml").out
+
+
+def test_a_cluster_that_is_not_there_is_one_line(cli, demo_file):
+    demo_file()
+    Path("sweep.yml").write_text(SWEEP)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        cli(f"sweep sweep.yml --ray 127.0.0.1:{closed.getsockname()[1]}", fails="No Ray cluster answers")
+
+
+@pytest.fixture
+def ray_cluster(monkeypatch, tmp_path_factory):
+    """The address of a new one-node Ray cluster that talks to nothing but loopback."""
+    # Without the first, Ray finds its own address by connecting a socket to a public DNS server
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    # With the dashboard and usage statistics off, Ray still starts the dashboard's process, which asks the cloud
+    # providers' metadata services where it runs. A cluster works without that process.
+    script = """
+import sys, tempfile
+from unittest import mock
+import ray
+from ray._private.node import Node
+with tempfile.TemporaryDirectory() as folder, mock.patch.object(Node, "start_api_server"):
+    with ray.init(address="local", num_cpus=2, num_gpus=0, resources={"TPU": 0}, include_dashboard=False,
+                  object_store_memory=100_000_000, _temp_dir=folder) as context:
+        print(context.address_info["gcs_address"], flush=True)
+        sys.stdin.read()
+"""
+    # In another folder, as on another machine
+    elsewhere = tmp_path_factory.mktemp("head")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=elsewhere, text=True, **pipes) as head:
+        address = head.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        yield address
+        head.communicate()
+
+
+@pytest.mark.ray
+def test_ray_gives_the_results_of_local_processes(cli, demo_file, ray_cluster):
+    demo_file()
+    Path("sweep.yml").write_text(SWEEP.replace("[0, 7]", "[7]") + BROKEN)
+    command = [sys.executable, "-m", "sb3_silfd", "sweep", "sweep.yml", "--ray", ray_cluster, "-o", "on_ray"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 1 and "2 of 4 runs failed" in done.stderr, done.stderr
+    cli("sweep sweep.yml --only PPO SILfD")
+    on_ray = finals("on_ray/results.csv")
+    assert list(on_ray["status"]) == ["finished", "finished", "failed", "failed"]
+    run = on_ray.loc[("SILfD", 7), "run"]
+    there, here = (SILfD.load(f"{out}/runs/{run}/silfd/Pick-v0_1/Pick-v0.zip") for out in ("on_ray", "results/sweep"))
+    th.testing.assert_close(there.policy.state_dict(), here.policy.state_dict())
+    assert "2 finished, 0 to do" in cli("sweep sweep.yml -o on_ray --only PPO SILfD").out

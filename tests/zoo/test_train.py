@@ -1,0 +1,185 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_silfd import SILfD
+from sb3_silfd.zoo.algorithms import ALGORITHMS, takes_demos
+
+NEEDS_IMITATION = ("silfil", "bcsil", "bc", "bc_ppo", "pofd")
+EVERY_ALGORITHM = [pytest.param(algo, marks=[pytest.mark.imitation] * (algo in NEEDS_IMITATION)) for algo in ALGORITHMS]
+
+
+def model_path(run=1, algo="silfd", env="Pick-v0"):
+    return f"logs/{algo}/{env}_{run}/{env}.zip"
+
+
+def test_first_command_of_the_readme_solves_chain(cli):
+    out = cli("train --algo silfd --env SILfD/Chain-v0 -P --seed 0").out
+    assert "100 episodes" in out and "100%" in out
+    assert out.splitlines()[-1].startswith("Deterministic return: 100 ")
+    assert "Mean reward: 100.00" in cli("enjoy --env SILfD/Chain-v0 --no-render -n 80").out
+
+    report = cli(f"plot {model_path(env='SILfD-Chain-v0')}").out.splitlines()
+    assert report[1].split()[:2] == ["0", "100"] and report[2].split()[1:3] == ["0", "0.0%"]
+    assert Path("logs/silfd/SILfD-Chain-v0_1/demo_report.png").stat().st_size > 10_000
+    assert "| SILfD/Chain-v0 | silfd  | 100 " in cli("plot logs --x steps").out
+
+
+@pytest.mark.parametrize("algo", [*EVERY_ALGORITHM, "ppo"])
+def test_train_resume_enjoy_and_record(cli, demo_file, quick, algo):
+    env = "PickBox-v0" if algo == "ddpgfd" else "Pick-v0"
+    demos = f"--demos {demo_file(env)}" if takes_demos(algo) else ""
+    flags = f"--algo {algo} --env {env} --gym-packages zoo_envs"
+    trained = cli(f"train {flags} {demos} -n 32 --eval-freq 16 -params {quick[algo]} normalize:true frame_stack:2")
+    assert "Deterministic return" in trained.out
+    cli(f"train {flags} -i {model_path(1, algo, env)}")
+    first, second = (np.load(f"logs/{algo}/{env}_{run}/evaluations.npz") for run in (1, 2))
+    assert len(first["timesteps"]) >= 2 and second["timesteps"][-1] >= 32
+
+    Path("demos.npz").unlink(missing_ok=True)
+    assert f"Mean reward: {second['results'][-1].mean():.2f}" in cli(f"enjoy {flags} --no-render -n 10").out
+    if algo in ("silfd", "dt", "ddpgfd", "ppo"):
+        cli(f"record-video {flags} -n 8 --load-best")
+        (video,) = Path(f"logs/{algo}/{env}_2/videos").glob("*.mp4")
+        assert video.stat().st_size > 500
+
+
+@pytest.mark.parametrize(("env", "extractor"), [("PickDict-v0", "MultiInputPolicy"), ("PickImage-v0", "CnnPolicy")])
+def test_an_env_with_no_entry_gets_the_policy_that_suits_it(cli, demo_file, quick, env, extractor):
+    cli(f"train --env {env} --demos {demo_file(env)} -n 16 -params {quick['silfd']}")
+    assert extractor in Path(f"logs/silfd/{env}_1/{env}/config.yml").read_text()
+
+
+@pytest.mark.parametrize(("algo", "base"), [("silfd", "base:maskable_ppo"), ("dt", "")])
+def test_masks_reach_evaluation_and_enjoy(cli, demo_file, quick, algo, base):
+    env = "PickMasked-v0"  # raises at a masked action, which no constant policy avoids
+    cli(f"train --algo {algo} --env {env} --demos {demo_file(env)} -n 16 --eval-freq 8 -params {base} {quick[algo]}")
+    assert "Mean reward: 5.00" in cli(f"enjoy --algo {algo} --env {env} --no-render -n 10").out
+
+
+def test_ctrl_c_saves_and_the_run_resumes_without_its_demo_file(cli, demo_file, quick):
+    interrupt = "callback:\"{'zoo_envs.Interrupt': dict(at=40)}\""
+    out = cli(f"train --env Pick-v0 --demos {demo_file()} -n 100000 -params {quick['silfd']} normalize:true {interrupt}").out
+    assert f"Stopped at 40 timesteps. Resume with: -i {model_path()}" in out
+    os.remove("demos.npz")
+    cli(
+        f"train --env Pick-v0 -i {model_path()} -n 16 -params callback:None learning_rate:0.0 sil_kwargs:'dict(update_ratio=0)'"
+    )
+
+    def reopen(run):
+        env = VecNormalize.load(f"logs/silfd/Pick-v0_{run}/Pick-v0/vecnormalize.pkl", make_vec_env("Pick-v0"))
+        model = SILfD.load(model_path(run), env=env)
+        model.load_replay_buffer(f"logs/silfd/Pick-v0_{run}/replay_buffer.pkl")
+        return model, env.obs_rms.count
+
+    (before, seen_before), (after, seen_after) = reopen(1), reopen(2)
+    assert after.replay_buffer.store.n_pinned == before.replay_buffer.store.n_pinned >= 20
+    assert len(after.replay_buffer.store) > len(before.replay_buffer.store) > before.replay_buffer.store.n_pinned
+    assert seen_after == pytest.approx(seen_before + 17)  # a reset and 16 steps
+    for old, new in zip(before.policy.parameters(), after.policy.parameters(), strict=True):
+        th.testing.assert_close(old, new)  # the overrides took effect: nothing was learned
+    cli(f"train --env Pick-v0 -i {model_path()} -params preset:paper", fails="preset cannot be changed")
+
+
+def test_conf_file(cli, demo_file):
+    Path("mine.yml").write_text(
+        f"""
+Pick-v0:
+  n_timesteps: 2e1
+  n_envs: 2
+  base: a2c
+  demos: [{demo_file(pay=3.0)}, demos.npz]
+  learning_rate: lin_1e-3
+  ent_coef: 1e-3
+  n_steps: 3
+  sil_kwargs: {{warm_start_steps: 1e2, buffer_size: 1e3}}
+  policy_kwargs: "dict(net_arch=[8], activation_fn=nn.ReLU)"
+  env_kwargs: {{pay: 3.0}}
+  env_wrapper: [gymnasium.wrappers.TimeLimit: {{max_episode_steps: 9}}]
+"""
+    )
+    out = cli("train --env Pick-v0 -conf mine.yml --seed 0").out
+    model = SILfD.load(model_path())
+    assert (model.base, model.n_envs, model.num_timesteps, model.ent_coef) == ("a2c", 2, 24, 0.001)
+    assert [model.lr_schedule(progress) for progress in (1, 0.5, -0.2)] == pytest.approx([1e-3, 5e-4, 0])
+    assert model.policy.activation_fn is th.nn.ReLU
+    assert "8 episodes" in out
+    returns = np.load("logs/silfd/Pick-v0_1/evaluations.npz")["results"]
+    assert returns.max() > 0 and (returns % 3 == 0).all()  # env_kwargs reached the evaluation env
+
+
+def test_bundled_demos_follow_counts_and_env_kwargs(cli, quick):
+    params = f"-params {quick['silfd']} demos:'dict(n_good=2,n_useless=3)'"
+    assert "5 episodes, 20 steps" in cli(f"train --env SILfD/Chain-v0 -n 16 --env-kwargs size:5 {params}").out
+
+
+def test_bundled_teachers(cli, quick):
+    pytest.importorskip("mujoco")
+    params = f"-params {quick['ddpgfd']} teachers:InvertedPendulum-v5-return100-seed0 n_teacher_episodes:2"
+    assert "2 episodes" in cli(f"train --algo ddpgfd --env InvertedPendulum-v5 -n 8 --eval-episodes 1 {params}").out
+
+
+@pytest.mark.imitation
+def test_bc_ppo_is_stock_ppo_that_starts_from_the_clone(cli, demo_file):
+    params = "-params n_steps:16 batch_size:16 learning_rate:0.0 bc_steps:30"
+    assert "Deterministic return: 5 " in cli(f"train --algo bc_ppo --env Pick-v0 --demos {demo_file()} -n 16 {params}").out
+    model = PPO.load(model_path(algo="bc_ppo"))
+    assert type(model.policy) is PPO.policy_aliases["MlpPolicy"]
+    assert model.policy.get_distribution(th.tensor([[0.0, 1.0]])).distribution.probs[0, 2] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trian", "invalid choice: 'trian'"),
+        ("train", "required: --env"),
+        ("train --env Pick-v0 --algo silfdd", "Did you mean 'silfd'?"),
+        ("train --env SILfD/chain-v0", "Did you mean 'SILfD/Chain-v0'?"),
+        ("train --env Qqqq", "--gym-packages"),
+        ("train --env Pick-v0 --gym-packages nowhere", "nowhere"),
+        ("train --env Pick-v0", "--demos"),
+        ("train --env Pick-v0 --demos gone.npz", "gone.npz"),
+        ("train --env PickBox-v0 --demos demos.npz", "action"),
+        ("train --env Pick-v0 --demos demos.npz --n-timesteps many", "many"),
+        ("train --env Pick-v0 --demos demos.npz --no-such-flag", "--no-such-flag"),
+        ("train --env Pick-v0 --demos demos.npz -params lerning_rate:0.1", "'lerning_rate' for silfd on ppo. Did you mean"),
+        ("train --env Pick-v0 --demos demos.npz -params gamma=0.9", "key:value"),
+        ("train --env Pick-v0 --demos demos.npz -params gamma:0,9", "gamma must be a number"),
+        ("train --env Pick-v0 --demos demos.npz -params sil_kwargs:'dict(fad=0)'", "fad"),
+        ("train --env Pick-v0 --demos demos.npz -params base:a2c n_epochs:3", "'n_epochs' for silfd on a2c"),
+        ("train --env Pick-v0 --demos demos.npz -params seed:3", "--seed"),
+        ("train --env Pick-v0 --demos demos.npz -conf gone.yml", "gone.yml"),
+        ("train --env Pick-v0 --demos demos.npz -i gone.zip", "valid path"),
+        ("train --env Pick-v0 --demos demos.npz --algo ppo", "ppo takes no demonstrations"),
+        ("train --env SILfD/Chain-v0 -params demos:'dict(n_usless=1)'", "Did you mean 'n_useless'?"),
+        ("enjoy --env Pick-v0", "no run on Pick-v0"),
+        ("plot .", "no results.csv"),
+        ("plot demos.npz", "not a results file"),
+        ("sweep gone.yml", "gone.yml"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_leaves_no_run_folder(cli, demo_file, line, message):
+    demo_file()
+    assert len(cli(line, fails=message).err.splitlines()) == 1
+    assert not list(Path().glob("logs/*/*"))
+
+
+def test_help_imports_no_torch():
+    script = """
+import contextlib, sys
+from sb3_silfd.zoo.cli import COMMANDS, main
+for command in [[], *([name] for name in COMMANDS)]:
+    with contextlib.suppress(SystemExit):
+        main([*command, "--help"])
+assert not {"torch", "numba", "pandas"} & set(sys.modules)
+"""
+    out = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    assert out.count("usage: sb3-silfd") == 7
