@@ -7,6 +7,7 @@ from sb3_silfd import envs
 
 if TYPE_CHECKING:
     from sb3_silfd.bc.bc import BC
+    from sb3_silfd.common.reward_feed import VecRewardFeed
     from sb3_silfd.data.demonstrations import Demonstrations
     from sb3_silfd.ddpgfd.ddpgfd import DDPGfD
     from sb3_silfd.dqfd.dqfd import DQfD
@@ -32,6 +33,7 @@ __all__ = [
     "SILCallback",
     "SILfD",
     "SILfIL",
+    "VecRewardFeed",
     "envs",
 ]
 
@@ -48,6 +50,7 @@ _MODULES = {
     "SILCallback": "sil.callback",
     "SILfD": "sil.silfd",
     "SILfIL": "sil.silfil",
+    "VecRewardFeed": "common.reward_feed",
 }
 
 

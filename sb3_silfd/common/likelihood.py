@@ -5,7 +5,6 @@ from typing import Any
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
-from torch.distributions import Normal
 
 # Squashed actions are kept this far from the bounds, where their log-density has no limit.
 SQUASH_MARGIN = 1e-2
@@ -42,23 +41,28 @@ def evaluate_executed_actions(
         estimated as in SB3.
     """
     space = policy.action_space
-    if isinstance(space, spaces.Box):
-        low, high = (th.as_tensor(bound.ravel(), dtype=th.float32, device=actions.device) for bound in (space.low, space.high))
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
         actions = actions.float().flatten(1)
-        if policy.squash_output:
-            actions = (2 * (actions - low) / (high - low) - 1).clamp(SQUASH_MARGIN - 1, 1 - SQUASH_MARGIN)
-        elif clipped:
-            if hasattr(policy, "gaussian_and_values"):
-                mean, log_std, values = policy.gaussian_and_values(obs)
-                gaussian = Normal(mean, log_std.exp(), validate_args=False)
-            else:
-                # This leaves the distribution in `action_dist`, and a shared extractor runs only once.
-                values, _, _ = policy.evaluate_actions(obs, actions)
-                gaussian = policy.action_dist.distribution
-            log_prob = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, actions, low, high)
-            return values.flatten(), log_prob.sum(1), gaussian.entropy().sum(1)
-    elif isinstance(space, spaces.MultiBinary):
-        actions = actions.float()
-    masks = {} if action_masks is None else {"action_masks": action_masks}
-    values, log_prob, entropy = policy.evaluate_actions(obs, actions, **masks)
+    if isinstance(space, spaces.Box) and policy.squash_output:
+        low, high = _bounds(space, actions)
+        actions = (2 * (actions - low) / (high - low) - 1).clamp(SQUASH_MARGIN - 1, 1 - SQUASH_MARGIN)
+    if isinstance(space, spaces.Box) and clipped and not policy.squash_output:
+        values, log_prob, entropy = _evaluate_clipped(policy, obs, actions)
+    else:
+        masks = {} if action_masks is None else {"action_masks": action_masks}
+        values, log_prob, entropy = policy.evaluate_actions(obs, actions, **masks)
     return values.flatten(), log_prob, -log_prob if entropy is None else entropy
+
+
+def _evaluate_clipped(policy: Any, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+    if hasattr(policy, "evaluate_clipped_actions") and (fused := policy.evaluate_clipped_actions(obs, actions)) is not None:
+        return fused
+    # This leaves the distribution in `action_dist`, and a shared extractor runs only once.
+    values, _, entropy = policy.evaluate_actions(obs, actions)
+    gaussian = policy.action_dist.distribution
+    log_probs = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, actions, *_bounds(policy.action_space, actions))
+    return values, log_probs.sum(1), entropy
+
+
+def _bounds(space: spaces.Box, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    return actions.new_tensor(space.low.ravel()), actions.new_tensor(space.high.ravel())

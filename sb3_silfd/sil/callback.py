@@ -17,6 +17,7 @@ from sb3_silfd.sil.config import make_config
 from sb3_silfd.sil.imitator import Imitator
 from sb3_silfd.sil.progress import Progress
 from sb3_silfd.sil.report import DemoReport, DemoUsage
+from sb3_silfd.sil.warm_start import warm_start
 
 RECURRENT_ERROR = "SIL replays single steps in random order, which a recurrent policy cannot evaluate. Stack frames instead."
 
@@ -177,25 +178,24 @@ class SILCallback(BaseCallback):
         return Imitator(self.model, self._collector.view, self.buffer, self.config, self._rng, self.value_unit)
 
     def _warm_start(self, progress: Progress) -> bool:
-        """Clone the demonstrations that clear the bar, and tell whether any did."""
+        """Clone the demonstrations that clear the bar, and tell whether the policy has changed."""
         assert self.buffer is not None
         steps = self.buffer.demo_steps(progress.bar(self.buffer.demo_scores.max()))
-        if len(steps):
-            imitator = self._imitator()
-            imitator.refresh(self.buffer.store.n_pinned)
-            with imitator.training():
-                rows = imitator.warm_start(steps)
+        imitator = self._imitator()
+        imitator.refresh(self.buffer.store.n_pinned)
+        rows = warm_start(imitator, steps)
+        if len(rows):
             self.usage.add(self.buffer.demo_numbers(rows), self._timesteps)
             # Those returns were another policy's.
             self.progress.recent, self._new_steps = [], 0
-        return len(steps) > 0
+        return len(rows) > 0
 
     def _update(self, n_updates: int) -> None:
         assert self.buffer is not None
         imitator = self._imitator()
         imitator.refresh(n_updates * self.config.batch_size)
         imitated = []
-        with imitator.training():
+        with imitator.training(self.model.policy.optimizer):
             for _ in range(n_updates):
                 if self.buffer.tree.total == 0:
                     break

@@ -14,7 +14,7 @@ class SILConfig:
     :param update_ratio: Updates per env step at full effort. More makes imitation stronger and training slower.
     :param vf_coef: Weight of the value loss, equation 3b
     :param ent_coef: Weight of the entropy bonus, alpha in equation 3a
-    :param warm_start_steps: Gradient steps that clone the best demonstrations, once they prove better than the agent
+    :param warm_start_steps: Most gradient steps that clone the best demonstrations, once they prove better than the agent
     :param fade: Replay only episodes well above the agent's recent returns, and fewer as it closes the gap
     :param normalize_advantage: Divide advantages by their batch mean, so that the rewards' scale does not matter
     :param clipped_likelihood: Give a Box action on a bound the probability of all samples that are clipped to it
@@ -27,7 +27,7 @@ class SILConfig:
     update_ratio: float = 0.02
     vf_coef: float = 0.05
     ent_coef: float = 0.0
-    warm_start_steps: int = 1000
+    warm_start_steps: int = 5000
     fade: bool = True
     normalize_advantage: bool = True
     clipped_likelihood: bool = True

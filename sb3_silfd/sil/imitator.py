@@ -18,9 +18,6 @@ from sb3_silfd.sil.value_scale import values_in
 
 # Not the base algorithm's, which in TRPO is 0.
 MAX_GRAD_NORM = 0.5
-WARM_START_LEARNING_RATE = 1e-3
-# Cloning may narrow a Gaussian policy by this much in log_std. Any more leaves too little noise to improve by.
-WARM_START_NARROWING = 1.0
 
 
 class Imitator:
@@ -36,10 +33,10 @@ class Imitator:
         self.config, self.rng, self.unit = config, rng, unit
 
     @contextmanager
-    def training(self) -> Iterator[None]:
-        """Leave the rollout's mode, and come back to it with fresh exploration noise."""
+    def training(self, optimizer: th.optim.Optimizer) -> Iterator[None]:
+        """Leave the rollout's mode for steps of ``optimizer``, and come back to it with fresh exploration noise."""
         self.policy.set_training_mode(True)
-        with values_in(self.unit, self.policy.value_net), fused_updates(self.policy):
+        with values_in(self.unit, self.policy.value_net), fused_updates(self.policy, optimizer, MAX_GRAD_NORM):
             yield
         self.policy.set_training_mode(False)
         if self.model.use_sde:
@@ -57,7 +54,7 @@ class Imitator:
         """
         config = self.config
         rows = self.buffer.sample(config.batch_size, self.rng)
-        log_probs, entropies, advantages = self._evaluate(rows)
+        log_probs, entropies, advantages = self.evaluate(rows)
         # Priorities that a sweep has not reached yet may predate the present bar.
         replayed = self.buffer.is_replayed(rows)
         if not replayed.all():
@@ -70,30 +67,12 @@ class Imitator:
 
         scale = mean_gain if config.normalize_advantage else 1.0
         policy_loss, value_loss = sil_losses(log_probs, entropies, advantages, config.ent_coef * scale)
-        self._step(self.policy.optimizer, (policy_loss + config.vf_coef * value_loss) / scale)
+        self.step(self.policy.optimizer, (policy_loss + config.vf_coef * value_loss) / scale)
         figures = {"mean_advantage": mean_gain * self.unit, "policy_loss": policy_loss.item(), "value_loss": value_loss.item()}
         return rows[gains > 0], figures
 
-    def warm_start(self, steps: np.ndarray) -> np.ndarray:
-        """
-        Clone the actions in the rows ``steps``, and fit the critic to their returns.
-
-        :return: The rows that were drawn
-        """
-        optimizer = th.optim.Adam(self.policy.parameters(), lr=WARM_START_LEARNING_RATE, fused=True)
-        log_std = getattr(self.policy, "log_std", None)
-        floor = None if log_std is None else log_std.detach() - WARM_START_NARROWING
-        batches = self.rng.choice(steps, (self.config.warm_start_steps, min(self.config.batch_size, len(steps))))
-        for rows in batches:
-            log_probs, _, advantages = self._evaluate(rows)
-            self._step(optimizer, WS_VF * advantages.square().mean() - log_probs.mean())
-            if log_std is not None:
-                with th.no_grad():
-                    log_std.clamp_(min=floor)
-        return batches.ravel()
-
-    def _evaluate(self, rows: np.ndarray) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-        """Log-likelihoods, entropies and advantages."""
+    def evaluate(self, rows: np.ndarray) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        """The log-likelihoods, entropies and advantages of the buffer's ``rows``."""
         batch, device = self.buffer.get(rows), self.policy.device
         values, log_probs, entropies = evaluate_executed_actions(
             self.policy,
@@ -109,11 +88,9 @@ class Imitator:
             values = self.policy.predict_values(obs_as_tensor(self.view.normalize_obs(obs), self.model.device))
         return values.cpu().numpy().ravel()
 
-    def _step(self, optimizer: th.optim.Optimizer, loss: th.Tensor) -> None:
+    def step(self, optimizer: th.optim.Optimizer, loss: th.Tensor) -> None:
+        """One clipped gradient step."""
         optimizer.zero_grad()
         loss.backward()
         th.nn.utils.clip_grad_norm_(self.policy.parameters(), MAX_GRAD_NORM)
         optimizer.step()
-
-
-WS_VF = 0.5

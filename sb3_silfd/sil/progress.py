@@ -39,9 +39,13 @@ class Progress:
         return max((self.level + best) / 2, self.level)
 
     def effort(self, best: float) -> float:
-        """From 1 down to 0: the part of the way from the lowest level to ``best`` that is still ahead."""
+        """
+        From 1 down to 0: the square of the part of the way from the lowest level to ``best`` that is still ahead.
+
+        Luck alone keeps ``best`` a little above the level for ever. Squaring makes that count for next to nothing.
+        """
         gap = best - self.level
-        return gap / (best - self.lowest) if gap > 0 else 0.0
+        return (gap / (best - self.lowest)) ** 2 if gap > 0 else 0.0
 
     def reached_at(self, returns: np.ndarray) -> np.ndarray:
         """When the level first came up to each of ``returns``, in timesteps; NaN if it has not."""
