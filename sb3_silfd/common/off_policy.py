@@ -8,13 +8,14 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, RolloutReturn
 
 from sb3_silfd.common.base import DemoAlgorithm
 from sb3_silfd.common.schedules import ScheduleLike, make_schedule
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
-from sb3_silfd.data.env_view import EnvView, FittedDemos, Obs, index_obs, map_obs
-from sb3_silfd.data.episode import n_rows
+from sb3_silfd.data.env_view import EnvView, FittedDemos
+from sb3_silfd.data.episode import Observations, map_observations, n_rows, named_arrays, take_rows
 from sb3_silfd.replay.demo_buffer import DemoReplayBuffer, transition_rows
 from sb3_silfd.replay.store import Rows
 
@@ -93,8 +94,9 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
             raise ValueError(f"{self.algorithm_name()} needs an env")
         if self.standardize and has_demos:
             self.policy_kwargs = with_standardizer(self.policy_class, self.policy_kwargs, EnvView(self.env))
-        if "optimizer_class" not in self.policy_kwargs:
-            self.policy_kwargs["optimizer_kwargs"] = {"fused": True, **(self.policy_kwargs.get("optimizer_kwargs") or {})}
+        optimizer_kwargs = self.policy_kwargs.get("optimizer_kwargs") or {}
+        if "optimizer_class" not in self.policy_kwargs and "foreach" not in optimizer_kwargs:
+            self.policy_kwargs["optimizer_kwargs"] = {"fused": True, **optimizer_kwargs}
 
     def _check_numbers(self, *names: str, kind: type = float, low: float = 0) -> None:
         """Check attributes, and convert them: YAML reads 1e-3 as a string, and Python reads 1e6 as a float."""
@@ -141,9 +143,14 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
                 alpha=self.priority_alpha,
                 eps=self.priority_eps,
                 demo_bonus=self.demo_bonus,
-                seed=np.random.randint(2**31),
+                seed=self.seed,
             )
         return self.replay_buffer
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None and self.replay_buffer is not None:
+            self.replay_buffer.rng = np.random.default_rng(seed)
 
     def _buffer_actions(self, env_actions: np.ndarray) -> np.ndarray:
         """A batch of the env's actions as the networks take them: indices (B, 1), or flat and scaled to [-1, 1]."""
@@ -152,7 +159,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
             return scaled.reshape(len(scaled), self.action_space.low.size).astype(np.float32)
         return env_actions.reshape(-1, 1).astype(np.int64)
 
-    def _annotate_demo(self, rows: Rows, obs: Obs) -> Rows:
+    def _annotate_demo(self, rows: Rows, obs: Observations) -> Rows:
         """Add the subclass's own columns to demonstrated steps, whose observations in stored form are ``obs``."""
         return rows
 
@@ -166,7 +173,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
             assert episode.rewards is not None
             # Without the last observation, the last step has nothing to bootstrap from, unless it needs nothing.
             length = len(episode) if episode.terminated else n_rows(recorded.observations) - 1
-            obs, next_obs = (index_obs(episode.observations, slice(first, first + length)) for first in (0, 1))
+            obs, next_obs = (take_rows(episode.observations, slice(first, first + length)) for first in (0, 1))
             terminated = (np.arange(length) == length - 1) & episode.terminated
             actions = self._buffer_actions(episode.actions[:length])
             rows = transition_rows(obs, next_obs, actions, episode.rewards[:length], terminated)
@@ -225,7 +232,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         self,
         replay_buffer: Any,
         buffer_action: np.ndarray,
-        new_obs: Obs,
+        new_obs: Observations,
         reward: np.ndarray,
         dones: np.ndarray,
         infos: list[dict[str, Any]],
@@ -234,11 +241,11 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         stored_obs, raw_rewards, final_obs = self._view.step(new_obs, reward, dones, infos)
         next_obs, terminated = stored_obs, dones
         if final_obs:
-            next_obs, terminated = map_obs(lambda _, part: part.copy(), stored_obs), dones.copy()
+            next_obs, terminated = map_observations(np.copy, stored_obs), dones.copy()
             for index, final in final_obs.items():
                 terminated[index] = not infos[index].get("TimeLimit.truncated", False)
-                for key, part in next_obs.items() if isinstance(next_obs, dict) else [(None, next_obs)]:
-                    part[index] = final[key] if isinstance(final, dict) else final  # type: ignore[index]
+                for name, part in named_arrays(final).items():
+                    named_arrays(next_obs)[name][index] = part
         actions = buffer_action.reshape(self.n_envs, -1)
         rows = transition_rows(self._last_stored_obs, next_obs, actions, raw_rewards, terminated)
         replay_buffer.add(self._annotate_step(rows, dones), dones)
@@ -253,8 +260,8 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         return RETURN_SCALE / self._largest_return
 
     def _draw_batch(self, batch_size: int, demo_ratio: float | None = None) -> Batch:
-        assert self.env is not None
-        buffer, view = self._ensure_buffer(), self._view or EnvView(self.env)
+        buffer, view = self._ensure_buffer(), self._view
+        assert view is not None, "Call learn before train"
         self._largest_return = max(self._largest_return, buffer.largest_return)
         rows, weights = buffer.draw(batch_size, self._beta_schedule(self._current_progress_remaining), demo_ratio)
         targets = buffer.targets(rows, view.normalize_reward)
@@ -272,9 +279,12 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
     def _column(self, name: str, rows: np.ndarray) -> th.Tensor:
         return self._to_torch(self._ensure_buffer().store.columns[name].take(rows, axis=0))
 
-    def _to_torch(self, data: Obs) -> Any:
+    def _to_torch(self, data: Observations) -> Any:
         if isinstance(data, dict):
             return {key: self._to_torch(part) for key, part in data.items()}
+        if data.ndim == 4 and self.policy.features_extractor_class is NatureCNN:
+            # Convolutions are faster in this layout. Other extractors may call `view`, which it breaks.
+            return th.from_numpy(data).to(self.device, memory_format=th.channels_last)
         return th.from_numpy(data).to(self.device)
 
     def _optimize(self, optimizer: th.optim.Optimizer, loss: th.Tensor, max_grad_norm: float | None = None) -> None:

@@ -10,11 +10,11 @@ from stable_baselines3 import DDPG
 from stable_baselines3.common.noise import ActionNoise, OrnsteinUhlenbeckActionNoise, VectorizedActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import polyak_update
-from stable_baselines3.td3.policies import TD3Policy
+from stable_baselines3.td3.policies import CnnPolicy, TD3Policy
 
 from sb3_silfd.common.off_policy import Batch, DemoOffPolicyAlgorithm
 from sb3_silfd.common.schedules import ScheduleLike, make_schedule
-from sb3_silfd.data.env_view import Obs, index_obs
+from sb3_silfd.data.episode import Observations, take_rows
 from sb3_silfd.ddpgfd.losses import cloning_loss, critic_loss, priorities
 from sb3_silfd.ddpgfd.teachers import Panel, consensus, open_teachers, record_teachers
 from sb3_silfd.replay.store import Rows
@@ -33,7 +33,7 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):  # type: ignore[misc]
     Paper: https://arxiv.org/abs/1707.08817
 
     Arguments not described here are those of SB3's ``DDPG``, some with other defaults, or mean what they do in ``DQfD``.
-    An *annealed* argument takes a number, ``(start, end)``, ``(start, end, fraction)`` or a function of the remaining progress.
+    An *annealed* argument takes a number, ``(start, end)``, ``(start, end, fraction)`` or a schedule function.
 
     :param demos: Demonstrations with rewards: anything that ``Demonstrations.load`` takes.
         With neither these nor ``teachers``, this is DDPG with prioritized replay and n-step returns.
@@ -116,10 +116,12 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):  # type: ignore[misc]
             self._check_numbers("n_teacher_episodes", kind=int)
             self.teachers = open_teachers(teachers, self.device)
             self._recorded_demos = demos is None and bool(self.teachers) and self.n_teacher_episodes > 0
-            self._choose_policy_defaults(has_demos=demos is not None or self._recorded_demos)
-            self.policy_kwargs.setdefault("net_arch", [64, 64])
+            has_demos = demos is not None or self._recorded_demos
+            self._choose_policy_defaults(has_demos)
+            if not issubclass(self.policy_class, CnnPolicy):
+                self.policy_kwargs.setdefault("net_arch", [64, 64])
             self._setup_model()
-            self._check_sources(has_demos=demos is not None or self._recorded_demos)
+            self._check_sources(has_demos)
             if self._recorded_demos:
                 self._record_demos()
             elif demos is not None:
@@ -136,12 +138,17 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):  # type: ignore[misc]
         self._had_teachers |= bool(self.teachers)
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = self.action_noise.base_noise
+        # The step size that gives the process its standard deviation in the long run
+        sigma = np.full((self.n_envs, *(self.action_space.shape or ())), self.noise_std * np.sqrt(1 - (1 - NOISE_DECAY) ** 2))
+        self._default_noise = OrnsteinUhlenbeckActionNoise(np.zeros_like(sigma), sigma, theta=NOISE_DECAY, dt=1)
         super()._setup_model()
+
+    def _boosts(self, technique: str) -> bool:
+        return self.boosting in (technique, "both")
 
     def _asks_teachers(self) -> bool:
         """Whether the settings need the teachers' actions while learning."""
-        clones = self.bc_weight != 0 and (self.clone_teachers or self.boosting in ("cloning", "both"))
-        return self.teacher_prob != 0 or clones
+        return self.teacher_prob != 0 or (self.bc_weight != 0 and (self.clone_teachers or self._boosts("cloning")))
 
     def _check_sources(self, has_demos: bool) -> None:
         """Refuse options that have nothing to work on."""
@@ -155,6 +162,10 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):  # type: ignore[misc]
             raise ValueError("`bc_weight` needs `demos`, or `teachers` to clone.")
         if self.teachers and not (self._recorded_demos or self._asks_teachers()):
             warnings.warn("The teachers are never asked: set `teacher_prob` or `bc_weight`.", stacklevel=3)
+        if self.bc_weight == 0 and (self.q_filter or self._boosts("cloning")):
+            warnings.warn("There is no cloning to filter or boost: set `bc_weight`.", stacklevel=3)
+        if self.teacher_prob == 0 and self._boosts("exploration"):
+            warnings.warn("There is no guided exploration to boost: set `teacher_prob`.", stacklevel=3)
 
     def _record_demos(self) -> None:
         assert self.env is not None
@@ -168,10 +179,6 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):  # type: ignore[misc]
         if self._recorded_demos and self.teachers and not buffer.n_demos:
             self._record_demos()
         super()._begin_learning()
-        if self.action_noise is None and self.noise_std > 0:
-            # The step size that gives the process this standard deviation in the long run
-            sigma = np.full(self.action_space.shape or (), self.noise_std * np.sqrt(1 - (1 - NOISE_DECAY) ** 2))
-            self.action_noise = OrnsteinUhlenbeckActionNoise(np.zeros_like(sigma), sigma, theta=NOISE_DECAY, dt=1)
         assert self.env is not None
         self._panels = [Panel(self.teachers, self.env) for _ in range(self.n_envs if self.teachers else 0)]
         self._panel_starts = np.ones(self.n_envs, bool)
@@ -181,10 +188,10 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):  # type: ignore[misc]
         scaled = self._buffer_actions(np.concatenate(env_actions)).reshape(*env_actions.shape[:2], -1)
         return scaled.mean(axis=1), consensus(scaled)
 
-    def _annotate_demo(self, rows: Rows, obs: Obs) -> Rows:
+    def _annotate_demo(self, rows: Rows, obs: Observations) -> Rows:
         length = len(rows["actions"])
         weights = np.ones(length, np.float32)
-        if length and self.teachers and self.boosting in ("cloning", "both"):
+        if length and self.teachers and self._boosts("cloning"):
             assert self.env is not None
             _, weights = self._advice(Panel(self.teachers, self.env).ask_episode(obs, length))
         return {**rows, "labels": rows["actions"], "label_weights": weights}
@@ -196,7 +203,7 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):  # type: ignore[misc]
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        action, buffer_action = super()._sample_action(learning_starts, action_noise, n_envs)
+        action, buffer_action = super()._sample_action(learning_starts, action_noise or self._default_noise, n_envs)
         self._labels, self._label_weights = np.zeros_like(buffer_action).reshape(n_envs, -1), np.zeros(n_envs)
         probability = self._teacher_schedule(self._current_progress_remaining)
         clones = self.clone_teachers and self._bc_schedule(self._current_progress_remaining) > 0
@@ -204,12 +211,12 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):  # type: ignore[misc]
             self._panel_starts[:] = True
             return action, buffer_action
 
-        asked = [panel.ask(index_obs(self._last_stored_obs, i), self._panel_starts[i]) for i, panel in enumerate(self._panels)]
+        asked = [panel.ask(take_rows(self._last_stored_obs, i), self._panel_starts[i]) for i, panel in enumerate(self._panels)]
         self._panel_starts[:] = False
         self._labels, agreement = self._advice(np.array(asked))
         if clones:
-            self._label_weights = agreement if self.boosting in ("cloning", "both") else np.ones(n_envs)
-        guided = np.random.random(n_envs) < probability * (agreement if self.boosting in ("exploration", "both") else 1)
+            self._label_weights = agreement if self._boosts("cloning") else np.ones(n_envs)
+        guided = np.random.random(n_envs) < probability * (agreement if self._boosts("exploration") else 1)
         buffer_action[guided] = self._labels.reshape(buffer_action.shape)[guided]
         self.logger.record("rollout/teacher_prob", probability)
         self.logger.record_mean("rollout/teacher_consensus", float(agreement.mean()))
@@ -280,5 +287,5 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):  # type: ignore[misc]
 
     def _excluded_save_params(self) -> list[str]:
         schedules = ["_teacher_schedule", "_bc_schedule", "_ratio_schedule"]
-        guidance = ["teachers", "_panels", "_panel_starts", "_labels", "_label_weights"]
+        guidance = ["teachers", "_panels", "_panel_starts", "_labels", "_label_weights", "_default_noise"]
         return [*super()._excluded_save_params(), *schedules, *guidance]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTranspose
 
 from sb3_silfd.common.base import load_model
 from sb3_silfd.data.acting import Actor
-from sb3_silfd.data.demonstrations import Demonstrations
-from sb3_silfd.data.env_view import Obs, base_env, index_obs, map_obs
+from sb3_silfd.data.demonstrations import Demonstrations, concatenate
+from sb3_silfd.data.env_view import base_env, map_obs
+from sb3_silfd.data.episode import Observations, take_rows
 
 
 def open_teachers(teachers: Any, device: th.device) -> list[Any]:
@@ -38,7 +40,7 @@ def record_teachers(teachers: Sequence[Any], env: VecEnv, n_episodes: int, seed:
         Demonstrations.record(base_env(env), teacher, n_episodes, None if seed is None else seed + env.num_envs + number)
         for number, teacher in enumerate(teachers)
     ]
-    return sum(recorded[1:], recorded[0])
+    return concatenate(recorded)
 
 
 def consensus(scaled_actions: np.ndarray) -> np.ndarray:
@@ -65,7 +67,7 @@ class Panel:
         self._env, self._base_env = env, base_env(env)
         self._actors = [Actor(self._base_env, teacher, deterministic=True) for teacher in teachers]
 
-    def ask(self, stored_obs: Obs, episode_start: bool) -> np.ndarray:
+    def ask(self, stored_obs: Observations, episode_start: bool) -> np.ndarray:
         """Each teacher's action for one observation in stored form, shape (n_teachers, *action_shape)."""
         shape = self._env.action_space.shape or ()
         obs, actions = self._raw(stored_obs), []
@@ -76,17 +78,17 @@ class Panel:
             actions.append(action.reshape(shape))
         return np.array(actions)
 
-    def ask_episode(self, stored_obs: Obs, length: int) -> np.ndarray:
+    def ask_episode(self, stored_obs: Observations, length: int) -> np.ndarray:
         """The same for the steps of an episode, shape (length, n_teachers, *action_shape)."""
-        return np.array([self.ask(index_obs(stored_obs, step), step == 0) for step in range(length)])
+        return np.array([self.ask(take_rows(stored_obs, step), step == 0) for step in range(length)])
 
-    def _raw(self, obs: Obs) -> Obs:
+    def _raw(self, obs: Observations) -> Observations:
         """Undo the learner's frame stacking and transposition. The result is a copy, which a teacher may change."""
         wrapper: Any = self._env
         while wrapper is not self._base_env:
             obs = map_obs(lambda key, part, wrapper=wrapper: _undo(wrapper, key, part), obs)  # type: ignore[misc]
             wrapper = wrapper.venv
-        return map_obs(lambda _, part: part.copy(), obs)
+        return deepcopy(obs)
 
 
 def _undo(wrapper: Any, key: str | None, part: np.ndarray) -> np.ndarray:

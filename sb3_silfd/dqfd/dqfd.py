@@ -2,10 +2,12 @@
 
 from typing import Any, TypeVar
 
+import numpy as np
 import torch as th
 from stable_baselines3 import DQN
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from stable_baselines3.common.utils import polyak_update
+from stable_baselines3.common.utils import obs_as_tensor, polyak_update
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_silfd.common.off_policy import Batch, DemoOffPolicyAlgorithm
@@ -22,7 +24,7 @@ class DQfD(DemoOffPolicyAlgorithm, DQN):  # type: ignore[misc]
     Paper: https://arxiv.org/abs/1704.03732
 
     Arguments not described here are those of SB3's ``DQN``, some with other defaults.
-    An *annealed* argument takes a number, ``(start, end)``, ``(start, end, fraction)`` or a function of the remaining progress.
+    An *annealed* argument takes a number, ``(start, end)``, ``(start, end, fraction)`` or a schedule function.
 
     :param demos: Demonstrations with rewards: anything that ``Demonstrations.load`` takes.
         With None this is double DQN with prioritized replay and n-step returns.
@@ -106,6 +108,20 @@ class DQfD(DemoOffPolicyAlgorithm, DQN):  # type: ignore[misc]
         self._check_numbers("target_update_interval", kind=int, low=1)
         self._margin_schedule = make_schedule(self.margin_weight, "margin_weight")
         super()._setup_model()
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.num_timesteps < learning_starts:
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+        # Each env explores on its own. The checks and mode switches of `predict` would cost more than the network does.
+        assert self._last_obs is not None
+        with th.no_grad():
+            actions = self.policy._predict(obs_as_tensor(self._last_obs, self.device)).cpu().numpy()
+        for index in range(n_envs):
+            if np.random.random() < self.exploration_rate:
+                actions[index] = self.action_space.sample()
+        return actions, actions
 
     def _pretrain(self) -> None:
         # DQN syncs the target network by env steps. Here gradient steps stand in for them.

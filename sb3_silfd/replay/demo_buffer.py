@@ -8,13 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from sb3_silfd.replay.store import Obs, PinnedStore, Rows, obs_columns
+from sb3_silfd.data.episode import Observations
+from sb3_silfd.replay.store import PinnedStore, Rows, obs_columns
 from sb3_silfd.replay.sum_tree import SumTree
 
 KIND = "demo_replay"
 
 
-def transition_rows(obs: Obs, next_obs: Obs, actions: np.ndarray, rewards: np.ndarray, terminated: np.ndarray) -> Rows:
+def transition_rows(
+    obs: Observations, next_obs: Observations, actions: np.ndarray, rewards: np.ndarray, terminated: np.ndarray
+) -> Rows:
     """A batch of steps as the columns of a ``DemoReplayBuffer``. A time limit is not ``terminated``."""
     steps = {"actions": actions, "rewards": rewards, "terminated": terminated}
     return obs_columns(obs) | obs_columns(next_obs, "next_obs") | steps
@@ -31,7 +34,7 @@ class Targets(NamedTuple):
 
     returns: np.ndarray
     discounts: np.ndarray
-    next_observations: Obs
+    next_observations: Observations
 
 
 class DemoReplayBuffer:
@@ -73,7 +76,8 @@ class DemoReplayBuffer:
         #: The largest magnitude that a running discounted sum of raw rewards has reached, in any episode so far
         self.largest_return = 0.0
         self._template = {**template, "to_next": np.zeros(0, np.int64)}
-        self._adopt(PinnedStore(self._template, max(buffer_size, n_envs)), np.zeros(0))
+        # An env's previous step must still be there when its next arrives.
+        self._adopt(PinnedStore(self._template, max(buffer_size, 2 * n_envs)), np.zeros(0))
         self.cut_episodes()
 
     def __len__(self) -> int:
@@ -109,20 +113,17 @@ class DemoReplayBuffer:
 
         :param dones: Which episodes ended with this step, for whatever reason
         """
-        store = self.store
-        # Link the previous steps first: in a very small ring, the new ones overwrite them.
-        serials = store.n_appended + np.arange(self.n_envs)
-        previous = store.ring_rows(serials - self.n_envs)
-        store.columns["to_next"][previous] = (store.ring_rows(serials) - previous) * self._ongoing
-        indices = store.append({**rows, "to_next": np.zeros(self.n_envs, np.int64)})
+        assert len(dones) == len(rows["rewards"]) == self.n_envs
+        indices = self.store.append({**rows, "to_next": np.zeros(self.n_envs, np.int64)})
         self._agent_tree.update(indices - self.n_demos, np.full(self.n_envs, (self.max_priority + self.eps) ** self.alpha))
-        self._running_returns = self._running_returns * self._ongoing * self.gamma + rows["rewards"]
-        self.largest_return = max(self.largest_return, *np.abs(self._running_returns).tolist())
-        self._ongoing = ~dones
+        columns = self.store.columns
+        largest = _link(columns["to_next"], columns["rewards"], indices, dones, self._tails, self._running_returns, self.gamma)
+        self.largest_return = max(self.largest_return, largest)
 
     def cut_episodes(self) -> None:
         """Treat the unfinished episodes as cut off: the next steps added do not continue them."""
-        self._ongoing = np.zeros(self.n_envs, bool)
+        # For each env, the row of its unfinished episode's latest step, or -1
+        self._tails = np.full(self.n_envs, -1)
         self._running_returns = np.zeros(self.n_envs)
 
     def draw(self, batch_size: int, beta: float, demo_ratio: float | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -180,7 +181,7 @@ class DemoReplayBuffer:
             "masses": self.masses,
             "max_priority": np.array(self.max_priority),
             "largest_return": np.array(self.largest_return),
-            "ongoing": self._ongoing,
+            "tails": self._tails,
             "running_returns": self._running_returns,
         }
         self.store.save(path, KIND, extras)
@@ -192,25 +193,25 @@ class DemoReplayBuffer:
         :param truncate_last_traj: Whether the episodes that were unfinished then are cut off, or go on with the next ``add``
         """
         store, extras = PinnedStore.load(path, KIND, self._template)
-        if not truncate_last_traj and len(extras["ongoing"]) != self.n_envs:
-            raise ValueError(f"The episodes of {len(extras['ongoing'])} envs cannot go on in {self.n_envs}: truncate them.")
-        if store.capacity < self.n_envs:
-            raise ValueError(f"The replay buffer {path} has room for {store.capacity} steps, fewer than {self.n_envs} envs.")
+        if not truncate_last_traj and len(extras["tails"]) != self.n_envs:
+            raise ValueError(f"The episodes of {len(extras['tails'])} envs cannot go on in {self.n_envs}: truncate them.")
+        if store.capacity < 2 * self.n_envs:
+            raise ValueError(f"The replay buffer {path} holds {store.capacity} steps: too few for {self.n_envs} envs.")
         present = self.store
         self._adopt(store, extras["masses"])
         self.max_priority = float(extras["max_priority"])
         self.largest_return = max(self.largest_return, float(extras["largest_return"]))
-        if present.n_pinned and not store.n_pinned:
-            self._pin([{name: column[: present.n_pinned] for name, column in present.columns.items()}])
+        self._tails, self._running_returns = extras["tails"], extras["running_returns"]
         if truncate_last_traj:
             self.cut_episodes()
-        else:
-            self._ongoing, self._running_returns = extras["ongoing"], extras["running_returns"]
+        if present.n_pinned and not store.n_pinned:
+            self._pin([{name: column[: present.n_pinned] for name, column in present.columns.items()}])
 
     def _pin(self, blocks: Sequence[Rows]) -> None:
         old, store = self.store, PinnedStore(self._template, self.store.capacity, blocks)
         store.append({name: column[old.n_pinned : len(old)] for name, column in old.columns.items()})
         store.n_appended = old.n_appended
+        self._tails[self._tails >= 0] += store.n_pinned - old.n_pinned
         demo_masses = np.full(store.n_pinned, (self.max_priority + self.eps + self.demo_bonus) ** self.alpha)
         self._adopt(store, np.concatenate([demo_masses, self.masses[old.n_pinned :]]))
 
@@ -223,6 +224,27 @@ class DemoReplayBuffer:
         is_demo = rows < self.n_demos
         self._demo_tree.update(rows[is_demo], masses[is_demo])
         self._agent_tree.update(rows[~is_demo] - self.n_demos, masses[~is_demo])
+
+
+@njit(cache=True)
+def _link(
+    to_next: np.ndarray,
+    rewards: np.ndarray,
+    new_rows: np.ndarray,
+    dones: np.ndarray,
+    tails: np.ndarray,
+    running_returns: np.ndarray,
+    gamma: float,
+) -> float:
+    """Join each env's new row to its episode, in place, and return the largest magnitude among the running returns."""
+    largest = 0.0
+    for env, row in enumerate(new_rows):
+        if tails[env] >= 0:
+            to_next[tails[env]] = row - tails[env]
+        running_return = running_returns[env] * gamma + rewards[row]
+        largest = max(largest, abs(running_return))
+        tails[env], running_returns[env] = (-1, 0.0) if dones[env] else (row, running_return)
+    return largest
 
 
 @njit(cache=True)

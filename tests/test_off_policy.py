@@ -1,0 +1,172 @@
+"""What DQfD and DDPGfD share: how steps get into the buffer and out again."""
+
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+
+from sb3_silfd import DDPGfD, Demonstrations, DQfD
+
+SMALL = {"batch_size": 8, "buffer_size": 200, "pretrain_steps": 2, "learning_starts": 0, "train_freq": 1, "seed": 0}
+
+both = pytest.mark.parametrize("algorithm", [DQfD, DDPGfD])
+
+
+class Counter(gym.Env):
+    """Counts from 1 to 4 whatever is done, and pays the count times ``pay``."""
+
+    def __init__(self, algorithm=DQfD, kind="vector", times_out=False, pay=1.0):
+        self.kind, self.times_out, self.pay = kind, times_out, pay
+        self.action_space = spaces.Discrete(2) if algorithm is DQfD else spaces.Box(-2, 2, (2,))
+        parts = {"vector": spaces.Box(0, 9, (2,)), "image": spaces.Box(0, 255, (36, 36, 3), np.uint8)}
+        self.observation_space = (parts | {"dict": spaces.Dict(parts), "discrete": spaces.Discrete(9)})[kind]
+
+    def observe(self):
+        parts = {"vector": np.array([self.count, 5], np.float32), "image": np.full((36, 36, 3), self.count, np.uint8)}
+        return (parts | {"dict": parts, "discrete": self.count})[self.kind]
+
+    def reset(self, seed=None, options=None):
+        self.count = 1
+        return self.observe(), {}
+
+    def step(self, action):
+        self.count += 1
+        done = self.count == 4
+        return self.observe(), self.count * self.pay, done and not self.times_out, done and self.times_out, {}
+
+
+def record(env):
+    return Demonstrations.record(env, lambda _: env.action_space.sample(), n_episodes=1, seed=0)
+
+
+def make_model(algorithm, demos=None, pay=1.0, **kwargs):
+    demos = record(Counter(algorithm, pay=pay)) if demos is None else demos
+    return algorithm("MlpPolicy", Counter(algorithm, pay=pay), demos, **SMALL | kwargs)
+
+
+def n_step_returns(model):
+    return model.replay_buffer.targets(np.arange(len(model.replay_buffer)), lambda rewards: rewards).returns[1].tolist()
+
+
+@both
+@pytest.mark.parametrize(
+    ("kind", "policy", "wrap", "times_out"),
+    [
+        ("vector", "MlpPolicy", lambda env: env, False),
+        ("vector", "MlpPolicy", lambda env: VecFrameStack(VecNormalize(env, training=False), 2), True),
+        ("discrete", "MlpPolicy", lambda env: env, True),
+        ("image", "CnnPolicy", lambda env: VecFrameStack(env, 2), True),
+        ("dict", "MultiInputPolicy", lambda env: VecNormalize(env, norm_obs_keys=["vector"]), False),
+    ],
+)
+def test_each_envs_steps_are_stored_like_the_demos(algorithm, kind, policy, wrap, times_out):
+    env = wrap(make_vec_env(lambda: Counter(algorithm, kind, times_out), n_envs=2))
+    model = algorithm(policy, env, record(Counter(algorithm, kind, times_out)), **SMALL | {"train_freq": 3}).learn(6)
+    columns = model.replay_buffer.store.columns
+    assert columns["rewards"][:3].tolist() == [2, 3, 4]
+    assert columns["terminated"][:3].tolist() == [False, False, not times_out]
+    for name in columns.keys() - {"actions", "labels", "label_weights", "to_next"}:
+        for first in (3, 4):
+            np.testing.assert_allclose(columns[name][first:9:2], columns[name][:3], rtol=1e-5, err_msg=name)
+
+
+def test_batches_are_normalised_with_the_present_statistics():
+    env = VecNormalize(make_vec_env(Counter))
+    model = DQfD("MlpPolicy", env, record(Counter()), gamma=0.5, **SMALL).learn(0)
+    env.obs_rms.mean[:], env.obs_rms.var[:], env.ret_rms.var = 1, 4, 100
+    batch = model._draw_batch(30)
+    assert batch.observations[:, 0].numpy() == pytest.approx(np.array([0, 0.5, 1])[batch.rows])
+    assert batch.next_observations[30:, 0].numpy() == pytest.approx(1.5)
+    assert batch.returns.numpy() == pytest.approx(np.array([[0.2, 0.3, 0.4], [0.45, 0.5, 0.4]])[:, batch.rows])
+
+
+@both
+def test_the_unit_of_rewards_does_not_matter(algorithm):
+    small, large = (make_model(algorithm, pay=pay).learn(10) for pay in (1 / 64, 128))
+    assert small.reward_scale == pytest.approx(10 * 64 / (2 * 0.99**2 + 3 * 0.99 + 4))
+    assert small.policy.parameters_to_vector() == pytest.approx(large.policy.parameters_to_vector())
+
+
+def test_reward_scale_follows_an_agent_that_earns_more_than_the_demos():
+    assert make_model(DQfD, record(Counter(pay=1e-6)), gamma=1).learn(3).reward_scale == pytest.approx(10 / 9)
+
+
+@pytest.mark.parametrize(("times_out", "n_demos"), [(False, 3), (True, 2)])
+def test_a_last_step_with_nothing_to_bootstrap_from_is_left_out(times_out, n_demos):
+    episode = record(Counter(times_out=times_out))[0]
+    model = make_model(DQfD, Demonstrations([replace(episode, observations=episode.observations[:-1])]))
+    assert model.replay_buffer.n_demos == n_demos
+
+
+class StopAt(BaseCallback):
+    def _on_step(self):
+        return self.num_timesteps != 2
+
+
+@pytest.mark.parametrize(
+    ("callback", "reset", "expected"), [(None, False, [9, 7, 4]), (None, True, [5, 3, 2]), (StopAt(), False, [2, 2])]
+)
+def test_returns_span_calls_of_learn_unless_a_step_is_lost(callback, reset, expected):
+    model = make_model(DQfD, gamma=1).learn(2, callback).learn(1, reset_num_timesteps=reset)
+    assert n_step_returns(model)[3:] == expected
+
+
+@both
+def test_resuming_from_a_checkpoint(algorithm, tmp_path):
+    model = make_model(algorithm, gamma=1).learn(5, CheckpointCallback(5, str(tmp_path), save_replay_buffer=True))
+    loaded = algorithm.load(tmp_path / "rl_model_5_steps.zip")
+    assert loaded.replay_buffer is None
+    assert loaded.reward_scale == model.reward_scale != 1
+    loaded.set_env(Counter(algorithm))
+    with pytest.raises(ValueError, match="holds no demonstrations"):
+        loaded.learn(1)
+    loaded.load_replay_buffer(tmp_path / "rl_model_replay_buffer_5_steps.pkl", truncate_last_traj=True)
+    updates = loaded._n_updates
+    loaded.learn(1, reset_num_timesteps=False)
+    assert n_step_returns(loaded) == [9, 7, 4, 9, 7, 4, 2, 2]
+    assert loaded._n_updates == updates + loaded.gradient_steps
+
+
+def test_a_buffer_of_another_env_is_refused(tmp_path):
+    DQfD("MlpPolicy", "CartPole-v1").save_replay_buffer(tmp_path / "buffer")
+    with pytest.raises(ValueError, match="another env"):
+        make_model(DQfD).load_replay_buffer(tmp_path / "buffer")
+
+
+def test_l2_leaves_unused_weights_clear_of_subnormal_numbers():
+    model = make_model(DQfD)
+    weight = th.nn.Parameter(th.tensor([1e-3]))
+    optimizer = th.optim.Adam([weight], fused=True)
+    for _ in range(1000):
+        model._optimize(optimizer, 0 * weight.sum())
+    assert 1e-12 < weight.abs() < 1e-6
+
+
+def test_numbers_as_yaml_gives_them_and_the_callers_dict_stays():
+    policy_kwargs = {"net_arch": [4]}
+    model = make_model(DDPGfD, buffer_size=1e3, l2_weight="1e-5", priority_beta=[0.4, 1], policy_kwargs=policy_kwargs)
+    assert (model.learn(2).replay_buffer.store.capacity, model.l2_weight) == (1000, 1e-5)
+    assert policy_kwargs == {"net_arch": [4]}
+
+
+@pytest.mark.parametrize(
+    "kwargs",
+    [
+        {"n_steps": 0},
+        {"pretrain_steps": 1.5},
+        {"l2_weight": -1},
+        {"priority_eps": 0},
+        {"demo_bonus": None},
+        {"priority_beta": (0, 2)},
+        {"optimize_memory_usage": True},
+    ],
+)
+def test_bad_arguments_are_named(kwargs):
+    with pytest.raises(ValueError, match=f"`{next(iter(kwargs))}`"):
+        make_model(DQfD, **kwargs)
