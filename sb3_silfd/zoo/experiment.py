@@ -115,7 +115,7 @@ class Experiment(exp_manager.ExperimentManager):
 
     def _load_demos(self, source: Any, allow_pickle: bool) -> Demonstrations:
         env_id = self.env_name.gym_id
-        with gym.make(env_id, **self.env_kwargs) as env:
+        with closing(gym.make(env_id, **self.env_kwargs)) as env:
             if is_bundled(source):
                 return load_demos(env if self.env_kwargs else env_id, **source)
             arguments = source if isinstance(source, dict) and "source" in source else {"source": source}
@@ -139,6 +139,8 @@ class Experiment(exp_manager.ExperimentManager):
     def create_callbacks(self) -> None:
         with substituted(self, "eval_freq", -1):
             super().create_callbacks()
+        if self.save_freq > 0:  # a checkpoint is of no use without the statistics that its inputs were scaled by
+            self.callbacks.append(SaveVecNormalizeCallback(save_freq=self.save_freq, save_path=self.params_path))
         if self.eval_freq > 0:
             self.evaluation = CurveCallback(
                 self.create_envs(self.n_eval_envs, eval_env=True),

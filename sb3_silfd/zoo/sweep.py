@@ -65,6 +65,9 @@ class Sweep:
             outcomes = run_locally(todo, self.runs_folder, jobs or cores)
         failed = []
         with lock, closing(outcomes), tqdm(total=len(todo), unit="run", smoothing=0, disable=not todo) as progress:
+            for run in todo:  # so that a stopped `--rerun` leaves no old outcome to pass for a new one
+                self._record(run).unlink(missing_ok=True)
+                self.outcomes.pop(run.name, None)
             self.write_results()
             for run, outcome in outcomes:
                 with atomic_write(self._record(run)) as file:

@@ -130,7 +130,7 @@ def _expand(sweep: Mapping[str, Any]) -> list[Run]:
         _count(sweep.get("n_evaluations", 20), "n_evaluations"),
         _count(sweep.get("eval_episodes", 10), "eval_episodes"),
     )
-    cases = []
+    cases: list[Run] = []
     for method, algo, env_id, demos, given in _cases(sweep):
         if (len(cases) + 1) * len(seeds) > MAX_RUNS:
             raise ValueError(f"A sweep may have {MAX_RUNS:,} runs at most")

@@ -18,6 +18,9 @@ from sb3_silfd.zoo.experiment import Experiment
 from sb3_silfd.zoo.results import FILE_NAME, run_rows, write_results
 from sb3_silfd.zoo.storage import without_password
 
+#: What a resumed run keeps, with the value of each when it is not written
+_FIXED = {"base": "ppo", "preset": "default", "normalize": False, "policy": None, "policy_kwargs": None, "frame_stack": None}
+
 
 class _StopOnInterrupt(BaseCallback):
     """Turns Ctrl-C into a stop between two steps, so that no half-made update is saved. A second one stops at once."""
@@ -92,14 +95,19 @@ class Training(Experiment):
         return not (cloned or self._resumes_from_buffer())
 
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
+        statistics = Path(self.trained_agent).parent / self.env_name / "vecnormalize.pkl"
+        if self.normalize and not statistics.is_file():
+            raise FileNotFoundError(f"The run is normalised, and cannot go on without {statistics}")
         if self.algo not in ALGORITHMS:
             return super()._load_pretrained_agent(hyperparams, env)
         # The model has its own settings, some converted by its constructor. `load` would overwrite them unchecked.
         saved = self.saved_settings()
-        changed = {key for key, value in self.settings.items() if saved and value != saved.get(key)}
-        if fixed := sorted(changed & {"base", "preset", "policy", "policy_kwargs", "normalize", "frame_stack"}):
+        changed = {key for key, value in self.settings.items() if value != saved.get(key, _FIXED.get(key))}
+        if not saved:
+            changed = self.overrides().keys() - _FIXED.keys()
+        if fixed := sorted(changed & _FIXED.keys()):
             raise ValueError(f"{', '.join(fixed)} cannot be changed when resuming a run")
-        passed = changed | {"demos", "teachers", "allow_pickle", "action_noise"} | (self.custom_hyperparams or {}).keys()
+        passed = changed | {"demos", "teachers", "allow_pickle", "action_noise"}
         model = rl_zoo3.ALGOS[self.algo].load(
             self.trained_agent,
             env=env,

@@ -43,9 +43,9 @@ def _named(value: Any) -> Any:
         return {key: _named(item) for key, item in value.items()}
     if not isinstance(value, type):
         return value
-    if getattr(nn, value.__name__, None) is value:
-        return _Source(f"nn.{value.__name__}")
-    return _Source(f"importlib.import_module({value.__module__!r}).{value.__name__}")
+    name = value.__name__
+    module = "nn" if getattr(nn, name, None) is value else f"importlib.import_module({value.__module__!r})"
+    return _Source(f"{module}.{name}")
 
 
 def _writable(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -86,11 +86,12 @@ def run_locally(runs: Sequence[Run], runs_folder: Path, jobs: int) -> Generator[
                 process.start()
                 theirs.close()
                 running[ours] = run, process
-            for connection in wait(list(running)):
+            ready: list[Any] = wait(list(running))
+            for connection in ready:
                 run, process = running.pop(connection)
-                with connection:  # type: ignore[union-attr]
+                with connection:
                     try:
-                        outcome = connection.recv()  # type: ignore[union-attr]
+                        outcome = connection.recv()
                     except (EOFError, ConnectionError):
                         process.join()
                         outcome = {"error": f"The run's process died with exit code {process.exitcode}"}

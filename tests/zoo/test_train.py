@@ -70,9 +70,8 @@ def test_ctrl_c_saves_and_the_run_resumes_without_its_demo_file(cli, demo_file, 
     out = cli(f"train --env Pick-v0 --demos {demo_file()} -n 100000 -params {quick['silfd']} normalize:true {interrupt}").out
     assert f"Stopped at 40 timesteps. Resume with: -i {model_path()}" in out
     os.remove("demos.npz")
-    cli(
-        f"train --env Pick-v0 -i {model_path()} -n 16 -params callback:None learning_rate:0.0 sil_kwargs:'dict(update_ratio=0)'"
-    )
+    frozen = "learning_rate:0.0 sil_kwargs:'dict(update_ratio=0)'"
+    cli(f"train --env Pick-v0 -i {model_path()} -n 16 -params callback:None {frozen}")
 
     def reopen(run):
         env = VecNormalize.load(f"logs/silfd/Pick-v0_{run}/Pick-v0/vecnormalize.pkl", make_vec_env("Pick-v0"))
@@ -87,6 +86,16 @@ def test_ctrl_c_saves_and_the_run_resumes_without_its_demo_file(cli, demo_file, 
     for old, new in zip(before.policy.parameters(), after.policy.parameters(), strict=True):
         th.testing.assert_close(old, new)  # the overrides took effect: nothing was learned
     cli(f"train --env Pick-v0 -i {model_path()} -params preset:paper", fails="preset cannot be changed")
+
+
+def test_the_same_command_resumes_from_a_checkpoint_after_a_crash(cli, demo_file, quick):
+    params = f"{quick['silfd']} normalize:true policy:MlpPolicy policy_kwargs:'dict(net_arch=[8])' base:ppo"
+    command = f"train --env Pick-v0 --demos {demo_file()} -n 16 --save-freq 1 -params {params}"
+    cli(f"{command} callback:\"{{'zoo_envs.Raise': dict(at=3)}}\"", fails="a bug of the user's")
+    resume = f"{command} callback:None -i logs/silfd/Pick-v0_1/rl_model_2_steps.zip"
+    assert "Loading saved VecNormalize" in cli(resume).out
+    os.remove("logs/silfd/Pick-v0_1/Pick-v0/vecnormalize.pkl")
+    cli(resume, fails="vecnormalize.pkl")
 
 
 def test_conf_file(cli, demo_file):

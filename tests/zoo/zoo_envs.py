@@ -46,7 +46,7 @@ class Pick(gym.Env):
 class Interrupt(BaseCallback):
     """Press Ctrl-C at a timestep."""
 
-    def __init__(self, at):
+    def __init__(self, at=1):
         super().__init__()
         self.at = at
 
@@ -70,9 +70,11 @@ class Diverge(BaseCallback):
         raise ValueError("invalid values")
 
 
-class Raise(BaseCallback):
+class Raise(Interrupt):
     def _on_step(self):
-        raise ValueError("a bug of the user's")
+        if self.num_timesteps == self.at:
+            raise ValueError("a bug of the user's")
+        return True
 
 
 class Hang(BaseCallback):

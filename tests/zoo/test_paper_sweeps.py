@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import pytest
+
+from sb3_silfd.zoo.demo_sources import load_teachers
+from sb3_silfd.zoo.sweep_file import read_sweep
+
+FOLDER = Path(__file__).parents[2] / "benchmarks" / "sweeps"
+#: Cases times seeds. SIL takes no demos, so on Chain it runs once and not for each of four sets.
+N_RUNS = {
+    "chain": (10 * 4 + 1) * 5,
+    "pommerman": 11 * 3,
+    "control": 11 * 4 * 3,
+    "dilution": 3 * 4 * 3,
+    "teachers": (7 * 3 + 1) * 3,
+}
+ON_POLICY = ("silfd", "silfil", "sil", "bcsil", "bc_ppo", "pofd")
+
+
+@pytest.mark.parametrize("name", N_RUNS)
+def test_sweep_expands_and_is_fair(name):
+    runs = read_sweep(FOLDER / f"{name}.yml")
+    assert len({run.name for run in runs}) == N_RUNS[name]
+    shared = ("n_timesteps", "n_envs", "n_steps", "batch_size", "n_epochs", "gamma", "learning_rate", "normalize")
+    for env in {run.env for run in runs}:
+        rivals = [run for run in runs if run.env == env and (name == "teachers" or run.algo in ON_POLICY)]
+        assert len({tuple(run.settings.get(key) for key in shared) for run in rivals}) == 1
+
+
+def test_teachers_are_bundled():
+    names = {name for run in read_sweep(FOLDER / "teachers.yml") for name in run.settings.get("teachers", [])}
+    assert len(names) == 10 and all(map(callable, load_teachers(sorted(names))))
