@@ -1,5 +1,7 @@
 """REINFORCE (Williams, 1992) with a Gaussian policy, stopped early at a set return: teachers for ``DDPGfD``."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import torch as th
@@ -45,6 +47,20 @@ def reaches(env: gym.Env, policy: Expert, target: float, n_episodes: int = 10) -
     return bool(np.mean(returns) >= target)
 
 
+def _halfway(first: Expert, second: Expert) -> Expert:
+    weights = tuple((a + b) / 2 for a, b in zip(first.weights, second.weights, strict=True))
+    biases = tuple((a + b) / 2 for a, b in zip(first.biases, second.biases, strict=True))
+    return replace(first, weights=weights, biases=biases)
+
+
+def _shorten_last_update(env: gym.Env, before: Expert, after: Expert, target: float) -> Expert:
+    """Bisect the update that passed the target: a single one can triple the return of a balancing task."""
+    for _ in range(4):
+        middle = _halfway(before, after)
+        before, after = (before, middle) if reaches(env, middle, target) else (middle, after)
+    return after
+
+
 def _rollout(env: VecNormalize, network: nn.Module, std: th.Tensor) -> list[np.ndarray]:
     """Observations, unclipped actions, rewards and dones, each of shape ``(ROLLOUT_STEPS, N_ENVS, ...)``."""
     assert isinstance(env.action_space, gym.spaces.Box)
@@ -74,6 +90,7 @@ def train_teacher(env_id: str, target: float, seed: int) -> Expert:
     network = nn.Sequential(*create_mlp(n_inputs, n_outputs, [32, 32], nn.Tanh))
     log_std = nn.Parameter(th.full((n_outputs,), -0.5))
     optimizer = th.optim.Adam([*network.parameters(), log_std], lr=LEARNING_RATE)
+    teacher = to_expert(network, env)
     for _ in range(MAX_UPDATES):
         observations, actions, rewards, dones = _rollout(env, network, log_std.exp())
         distribution = th.distributions.Normal(network(th.as_tensor(observations)), log_std.exp())
@@ -82,7 +99,7 @@ def train_teacher(env_id: str, target: float, seed: int) -> Expert:
         optimizer.zero_grad()
         (-(log_prob * weights).mean() / (weights.std() + 1e-8)).backward()
         optimizer.step()
-        teacher = to_expert(network, env)
+        previous, teacher = teacher, to_expert(network, env)
         if reaches(test_env, teacher, target):
-            return teacher
+            return _shorten_last_update(test_env, previous, teacher, target)
     raise RuntimeError(f"{env_id} did not reach a return of {target} in {MAX_UPDATES} updates.")

@@ -11,7 +11,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env as gymnasium_check_env
 from stable_baselines3.common.env_checker import check_env as sb3_check_env
 
-from sb3_silfd.envs import dmc, dmc_tasks, load_demos
+from sb3_silfd.envs import dmc, load_demos
 from sb3_silfd.envs.experts import load_expert
 
 with warnings.catch_warnings():
@@ -110,10 +110,19 @@ def test_demos_are_recorded_anew_only_when_their_setting_changes(cache, monkeypa
 
     assert files_after_loading(n_good=0, n_useless=1) == 1
     assert files_after_loading(n_good=1, n_useless=1) == files_after_loading(n_good=1) == 2
-    monkeypatch.setattr(dmc_tasks.CartpoleSwingup, "threshold", 0.9)
-    assert files_after_loading(n_good=0, n_useless=1) == 3
+    monkeypatch.setattr(dmc, "ACTION_NOISE", 0.1)
+    assert files_after_loading(n_good=1, n_useless=1) == 3
     monkeypatch.setattr(dmc, "version", lambda package: "99")
     assert files_after_loading(n_good=0, n_useless=1) == 4
+
+
+@pytest.mark.parametrize("threshold", [None, 0.0, 0.35])
+def test_demos_carry_the_rewards_of_the_env_they_are_for(threshold, monkeypatch):
+    monkeypatch.setattr(dmc, "SCORE_TOLERANCE", np.inf)  # Keeps the first episode, whose seed is known.
+    env = gym.make(CHEETAH, threshold=threshold)
+    (episode,) = load_demos(env, n_good=1)
+    assert np.array_equal(env.reset(seed=0)[0], episode.observations[0])
+    np.testing.assert_allclose([env.step(action)[1] for action in episode.actions], episode.rewards, rtol=1e-6)
 
 
 def test_a_copy_has_a_simulation_of_its_own():

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import warnings
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -123,48 +124,59 @@ class SparseControlEnv(gym.Env[np.ndarray, np.ndarray], gym.utils.EzPickle):
             self._camera = None
 
 
-def _record_good(env_id: str, expert: Expert, n_episodes: int) -> Demonstrations:
-    """Play the expert with action noise until enough episodes score like its typical successful one."""
+def _sparse(demos: Demonstrations, threshold: float) -> Demonstrations:
+    """Episodes of the dense task, with the rewards that the sparse one pays for them."""
+    rewards = (np.asarray(episode.rewards) for episode in demos)
+    return demos.with_episodes(
+        replace(episode, rewards=dense * (dense >= threshold)) for episode, dense in zip(demos, rewards, strict=True)
+    )
+
+
+def _record_good(env_id: str, expert: Expert, n_episodes: int, threshold: float) -> Demonstrations:
+    """Play the dense task with action noise until enough episodes have a sparse return like the typical success."""
     rng = np.random.default_rng(0)
 
     def policy(observation: np.ndarray) -> np.ndarray:
         return expert(observation) + ACTION_NOISE * rng.standard_normal(expert.low.shape, dtype=np.float32)
 
-    with gym.make(env_id) as env:
+    with gym.make(env_id, threshold=0.0) as env:
         played = Demonstrations.record(env, policy, 10, seed=0)
+        returns = _sparse(played, threshold).returns
         # An early-stopped expert sometimes falls and stays down; those episodes must not set the standard.
-        successes = played.returns[played.returns >= played.returns.max() / 2]
-        typical = np.quantile(successes, 0.5, method="lower")
-        while (similar := np.abs(played.returns - typical) <= SCORE_TOLERANCE * typical).sum() < n_episodes:
+        typical = np.quantile(returns[returns >= returns.max() / 2], 0.5, method="lower")
+        while (similar := np.abs(returns - typical) <= SCORE_TOLERANCE * typical).sum() < n_episodes:
             played += Demonstrations.record(env, policy, 1)
+            returns = np.append(returns, _sparse(played[-1:], threshold).returns)
     return played[similar][:n_episodes]
 
 
 def _record_useless(env_id: str, n_episodes: int) -> Demonstrations:
-    with gym.make(env_id) as env:
+    with gym.make(env_id, threshold=0.0) as env:
         return Demonstrations.record(env, lambda _: env.action_space.sample(), n_episodes, seed=1)
 
 
-def make_demos(env_id: str, n_good: int = 25, n_useless: int = 0) -> Demonstrations:
+def make_demos(env_id: str, n_good: int = 25, n_useless: int = 0, threshold: float | None = None) -> Demonstrations:
     """
     The demonstrations of a sparse control task, recorded on first use and then read from the cache.
 
     :param env_id: One of the four ``SILfD/...Sparse-v0`` ids
     :param n_good: Episodes of the suboptimal expert, which come first
     :param n_useless: Episodes of uniformly random actions
+    :param threshold: The env's threshold, if it is not the task's own. It changes the rewards, not the episodes.
     """
     if min(n_good, n_useless) < 0 or n_good + n_useless == 0:
         raise ValueError(f"Ask for at least one episode and no negative count, got {n_good=} and {n_useless=}.")
+    require("dm_control", "dmc")
     kwargs = gym.spec(env_id).kwargs
     domain, task = kwargs["domain"], kwargs["task"]
-    require("dm_control", "dmc")
-    threshold = TASKS[domain, task].threshold
-    setting = f"{threshold} {ACTION_NOISE} {SCORE_TOLERANCE} {RECORDING_VERSION} {version('mujoco')} {version('dm_control')}"
-    demos = Demonstrations()
+    own_threshold = TASKS[domain, task].threshold
+    versions = (RECORDING_VERSION, version("mujoco"), version("dm_control"))
+    dense = Demonstrations()
     if n_good:
         path = expert_path(f"{domain}-{task}")
-        key = f"{env_id} {n_good} good {hashlib.sha256(path.read_bytes()).hexdigest()} {setting}"
-        demos += cached_demos(key, lambda: _record_good(env_id, Expert.load(path), n_good))
+        setting = (hashlib.sha256(path.read_bytes()).hexdigest(), own_threshold, ACTION_NOISE, SCORE_TOLERANCE)
+        key = f"{env_id} {n_good} good {setting} {versions}"
+        dense += cached_demos(key, lambda: _record_good(env_id, Expert.load(path), n_good, own_threshold))
     if n_useless:
-        demos += cached_demos(f"{env_id} {n_useless} useless {setting}", lambda: _record_useless(env_id, n_useless))
-    return demos
+        dense += cached_demos(f"{env_id} {n_useless} useless {versions}", lambda: _record_useless(env_id, n_useless))
+    return _sparse(dense, own_threshold if threshold is None else threshold)
