@@ -16,7 +16,8 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.imitation_adapter import BC_ENT_COEF, Cloner, require_imitation
 from sb3_silfd.common.offline import OfflineAlgorithm, Update
-from sb3_silfd.data.env_view import EnvView, Obs
+from sb3_silfd.data.env_view import EnvView
+from sb3_silfd.data.episode import Observations
 
 Online = TypeVar("Online", bound=OnPolicyAlgorithm)
 
@@ -66,7 +67,7 @@ class BC(OfflineAlgorithm):
 
     def predict(
         self,
-        observation: Obs,
+        observation: Observations,
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,

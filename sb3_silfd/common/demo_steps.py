@@ -7,7 +7,8 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 
-from sb3_silfd.data.env_view import EnvView, FittedDemos, index_obs, join_obs
+from sb3_silfd.data.env_view import EnvView, FittedDemos
+from sb3_silfd.data.episode import join_observations, take_rows
 
 
 class DemoBatch(NamedTuple):
@@ -23,7 +24,9 @@ class DemoSteps:
 
     def __init__(self, demos: FittedDemos):
         episodes = demos.episodes
-        self.observations = join_obs([index_obs(episode.observations, slice(len(episode))) for episode in episodes])
+        self.observations = join_observations(
+            np.concatenate, [take_rows(episode.observations, slice(len(episode))) for episode in episodes]
+        )
         self.actions = np.concatenate([episode.actions for episode in episodes])
         self.action_masks = None
         shape = next((episode.action_masks.shape[1:] for episode in episodes if episode.action_masks is not None), None)
@@ -38,7 +41,7 @@ class DemoSteps:
     def get(self, rows: np.ndarray, view: EnvView, device: th.device) -> DemoBatch:
         """These rows, normalised by the env's current statistics."""
         return DemoBatch(
-            obs_as_tensor(view.normalize_obs(index_obs(self.observations, rows)), device),
+            obs_as_tensor(view.normalize_obs(take_rows(self.observations, rows)), device),
             th.as_tensor(self.actions[rows], device=device),
             None if self.action_masks is None else th.as_tensor(self.action_masks[rows], device=device),
         )

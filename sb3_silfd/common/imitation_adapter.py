@@ -46,14 +46,19 @@ class _Student(nn.Module):
         self.policy, self.steps, self.view, self.batch_size = policy, steps, view, batch_size
         self.observation_space, self.action_space, self.device = policy.observation_space, policy.action_space, policy.device
         self.action_masks: th.Tensor | None = None
+        self.queue = np.zeros(0, int)
+
+    def _next_rows(self) -> np.ndarray:
+        """Batches run on from one shuffled pass into the next, so the demonstrations may be fewer than a batch."""
+        while len(self.queue) < self.batch_size:
+            self.queue = np.concatenate([self.queue, np.random.permutation(len(self.steps))])
+        rows, self.queue = self.queue[: self.batch_size], self.queue[self.batch_size :]
+        return rows
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         dict_obs = require_imitation("data.types").DictObs
         while True:
-            # Drawn with replacement, so the demonstrations may be fewer than a batch
-            obs, actions, masks = self.steps.get(
-                np.random.randint(len(self.steps), size=self.batch_size), self.view, self.device
-            )
+            obs, actions, masks = self.steps.get(self._next_rows(), self.view, self.device)
             self.action_masks = masks if isinstance(self.policy, MaskableActorCriticPolicy) else None
             yield {
                 "obs": dict_obs({k: v.cpu().numpy() for k, v in obs.items()}) if isinstance(obs, dict) else obs,
@@ -110,7 +115,8 @@ class Cloner:
         """Take gradient steps, and return the losses of the first."""
         self.policy.set_training_mode(True)
         with warnings.catch_warnings(), fused_updates(self.policy):
-            # The library logs its losses without detaching them
+            # The library logs its losses without detaching them, and unwraps Dict observations twice
+            warnings.filterwarnings("ignore", "trying to unwrap object of type <class 'dict'>")
             warnings.filterwarnings("ignore", "Converting a tensor with requires_grad=True to a scalar")
             self._trainer.train(n_batches=gradient_steps, log_interval=gradient_steps, progress_bar=False)
         self.policy.set_training_mode(False)

@@ -15,7 +15,8 @@ from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.offline import OfflineAlgorithm, Update
 from sb3_silfd.common.reward_feed import VecRewardFeed, read_feedback
 from sb3_silfd.data.demonstrations import Demonstrations
-from sb3_silfd.data.env_view import EnvView, FittedDemos, Obs
+from sb3_silfd.data.env_view import EnvView, FittedDemos
+from sb3_silfd.data.episode import Observations
 from sb3_silfd.dt.policies import CnnPolicy, History, MultiInputPolicy, TransformerPolicy
 
 MAX_GRAD_NORM = 0.25
@@ -130,7 +131,7 @@ class DecisionTransformer(OfflineAlgorithm):
 
     def predict(
         self,
-        observation: Obs,
+        observation: Observations,
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
@@ -189,6 +190,8 @@ def _feed_evaluations(callback: Any) -> None:
         callback.eval_env = _fed(callback.eval_env)
     if isinstance(callback, EventCallback):
         _feed_evaluations(callback.callback)
-    elif isinstance(callback, list | CallbackList):
-        for child in getattr(callback, "callbacks", callback):
+    elif isinstance(callback, CallbackList):
+        _feed_evaluations(callback.callbacks)
+    elif isinstance(callback, list):
+        for child in callback:
             _feed_evaluations(child)

@@ -9,7 +9,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_silfd.common.demo_steps import DemoSteps
-from sb3_silfd.data.env_view import EnvView, Obs, index_obs, join_obs, map_obs
+from sb3_silfd.data.env_view import EnvView, map_obs
+from sb3_silfd.data.episode import Observations, join_observations, take_rows
 from sb3_silfd.pofd.discriminator import discriminator_loss, imitation_rewards
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class ImitationRewardCallback(BaseCallback):
             self._train_discriminator(obs, actions)
         with th.no_grad():
             chunks = [slice(start, start + BATCH_SIZE) for start in range(0, len(actions), BATCH_SIZE)]
-            logits = th.cat([self._logits(index_obs(obs, rows), actions[rows]) for rows in chunks]).cpu().numpy()
+            logits = th.cat([self._logits(take_rows(obs, rows), actions[rows]) for rows in chunks]).cpu().numpy()
         rewards = imitation_rewards(logits.reshape(buffer.rewards.shape), self.raw_rewards, self.terminated, model.gamma)
         coef = model.imitation_schedule(1 - model.num_timesteps / model._total_timesteps)
         buffer.rewards += coef * rewards
@@ -59,7 +60,7 @@ class ImitationRewardCallback(BaseCallback):
         self.logger.record("pofd/imitation_coef", coef)
         self.logger.record("pofd/imitation_reward", float(rewards.mean()))
 
-    def _agent_steps(self) -> tuple[Obs, np.ndarray]:
+    def _agent_steps(self) -> tuple[Observations, np.ndarray]:
         """The rollout as one batch. Actions are those that the env received, or their range would give the agent away."""
         model, buffer = self.model, self.model.rollout_buffer
         space: Any = model.observation_space
@@ -71,18 +72,20 @@ class ImitationRewardCallback(BaseCallback):
             actions = actions.clip(model.action_space.low, model.action_space.high)
         return obs, actions
 
-    def _logits(self, obs: Obs, actions: np.ndarray) -> th.Tensor:
+    def _logits(self, obs: Observations, actions: np.ndarray) -> th.Tensor:
         device = self.model.device
         return self.model.discriminator(obs_as_tensor(obs, device), th.as_tensor(actions, device=device))
 
-    def _train_discriminator(self, obs: Obs, actions: np.ndarray) -> None:
+    def _train_discriminator(self, obs: Observations, actions: np.ndarray) -> None:
         discriminator, demos = self.model.discriminator, self.demo_steps
         discriminator.set_training_mode(True)
         for _ in range(self.model.disc_updates):
             own, shown = self.rng.integers(len(actions), size=BATCH_SIZE), self.rng.integers(len(demos), size=BATCH_SIZE)
             # One batch, so that both sides are normalised by the same running statistics
             agent_logits, demo_logits = self._logits(
-                join_obs([index_obs(obs, own), self.view.normalize_obs(index_obs(demos.observations, shown))]),
+                join_observations(
+                    np.concatenate, [take_rows(obs, own), self.view.normalize_obs(take_rows(demos.observations, shown))]
+                ),
                 np.concatenate([actions[own], demos.actions[shown]]),
             ).chunk(2)
             loss = discriminator_loss(agent_logits, demo_logits)

@@ -2,17 +2,20 @@
 
 from typing import Any, TypeVar
 
+import numpy as np
 import torch as th
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from torch import nn
 
 from sb3_silfd.common.base import DemoAlgorithm
 from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.fast import FastOnPolicy
 from sb3_silfd.common.schedules import ScheduleLike, make_schedule
-from sb3_silfd.data.env_view import FittedDemos
+from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
+from sb3_silfd.data.env_view import EnvView, FittedDemos
 from sb3_silfd.pofd.callback import ImitationRewardCallback
 from sb3_silfd.pofd.discriminator import Discriminator
 
@@ -55,6 +58,8 @@ class POfD(DemoAlgorithm, FastOnPolicy, PPO):
         self.disc_updates = int(disc_updates)
         self._demo_steps: DemoSteps | None = None
         if _init_setup_model:
+            if self.env is not None and self._imitates():
+                self.policy_kwargs = with_standardizer(self.policy_class, self.policy_kwargs, EnvView(self.env))
             self._setup_model()
             self.set_demos(demos, allow_pickle)
 
@@ -64,8 +69,21 @@ class POfD(DemoAlgorithm, FastOnPolicy, PPO):
         with th.random.fork_rng([]):
             self.discriminator = Discriminator(self.policy, self.disc_learning_rate).to(self.device)
 
+    def _imitates(self) -> bool:
+        """Whether lambda is ever above 0. If not, the demonstrations do not set the inputs' statistics either."""
+        return any(map(make_schedule(self.imitation_coef, "imitation_coef"), np.linspace(0, 1, 101)))
+
+    def set_demos(self, demos: Any, allow_pickle: bool = False) -> None:
+        if demos is None or self.env is None or self._imitates():
+            super().set_demos(demos, allow_pickle)
+        else:
+            self._demo_steps = DemoSteps(EnvView(self.env).load_demos(demos, self.requires_rewards, allow_pickle))
+
     def _use_demos(self, demos: FittedDemos) -> None:
+        assert self.env is not None
         self._demo_steps = DemoSteps(demos)
+        if self._n_updates == 0:
+            fit_standardizers(nn.ModuleList([self.policy, self.discriminator]), demos, EnvView(self.env))
 
     def learn(self: SelfPOfD, total_timesteps: float, *args: Any, **kwargs: Any) -> SelfPOfD:  # type: ignore[override]
         """``PPO.learn``, with the same arguments."""

@@ -4,16 +4,19 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.utils import ConstantSchedule, update_learning_rate
 
 from sb3_silfd.common.demo_steps import DemoSteps
-from sb3_silfd.common.imitation_adapter import Cloner
+from sb3_silfd.common.imitation_adapter import BC_ENT_COEF, Cloner
 from sb3_silfd.data.env_view import EnvView, FittedDemos
 
 BC_STEPS = 2000
 BATCH_SIZE = 256
 #: The learning rate falls through these. A rare behaviour is found at the high rates, and fitted closely at the low ones.
 LEARNING_RATES = np.linspace(3e-3, 0, 10, endpoint=False)
+#: A network smooths rare choices away. This entropy bonus gives them back their share, and adds next to none to the others.
+DISCRETE_ENT_COEF = 0.1
 
 
 def check_steps(name: str, value: float) -> int:
@@ -34,7 +37,8 @@ def new_policy(model: Any, policy_kwargs: dict[str, Any]) -> Any:
 
 def clone(policy: Any, demos: FittedDemos, view: EnvView, gradient_steps: int) -> None:
     """Train ``policy`` in place to take the demonstrated actions."""
-    cloner = Cloner(policy, DemoSteps(demos), view, BATCH_SIZE)
+    ent_coef = BC_ENT_COEF if isinstance(policy.action_space, spaces.Box) else DISCRETE_ENT_COEF
+    cloner = Cloner(policy, DemoSteps(demos), view, BATCH_SIZE, ent_coef)
     for learning_rate, steps in zip(LEARNING_RATES, np.array_split(range(gradient_steps), len(LEARNING_RATES)), strict=True):
         if len(steps):
             update_learning_rate(policy.optimizer, float(learning_rate))

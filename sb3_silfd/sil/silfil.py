@@ -12,9 +12,10 @@ from stable_baselines3.common.type_aliases import GymEnv
 from sb3_silfd.common.imitation_adapter import require_imitation
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
 from sb3_silfd.data.demonstrations import Demonstrations, Episode
-from sb3_silfd.data.env_view import EnvView, FittedDemos, Obs
+from sb3_silfd.data.env_view import EnvView, FittedDemos
+from sb3_silfd.data.episode import Observations
 from sb3_silfd.sil.cloning import BC_STEPS, check_steps, clone, new_policy
-from sb3_silfd.sil.rollouts import frozen_normalizer, has_standout, roll_out
+from sb3_silfd.sil.rollouts import as_imitator, frozen_normalizer, has_standout, roll_out
 from sb3_silfd.sil.sil import SIL
 
 #: Fewer rollouts than this say too little about which of them are good
@@ -29,7 +30,7 @@ class _Search:
 
     demos: FittedDemos | None
     imitator: Any = None
-    normalize: Callable[[Obs], Obs] | None = None
+    normalize: Callable[[Observations], Observations] | None = None
     episodes: list[Episode] = field(default_factory=list)
     returns: list[float] = field(default_factory=list)
     n_steps: int = 0
@@ -58,8 +59,8 @@ class SILfIL(SIL):
 
     :param demos: Anything that ``Demonstrations.load`` takes. Any rewards in them are ignored.
     :param il_policy: A ready imitator to roll out instead of a clone, in which case ``demos`` are optional: anything with
-        SB3's ``predict``, or a function from one observation to one action. It is shown this model's observations as they
-        are before ``VecNormalize``, or normalised as by its own env if it has one. It is not saved.
+        SB3's ``predict``, a saved model's path, a trainer of ``imitation``, or a function from one observation to one action.
+        It is shown this model's observations without ``VecNormalize``, or with its own env's. It is not saved.
     :param bc_steps: Gradient steps of cloning
     :param max_rollout_steps: The budget of env steps for the rollouts
     :param kwargs: See ``SIL``
@@ -86,15 +87,9 @@ class SILfIL(SIL):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._search = None if self.il_policy is None else _Search(None)
-        if self.il_policy is None:
-            return
-        if not callable(getattr(self.il_policy, "predict", self.il_policy)):
-            raise TypeError(f"il_policy must have a `predict` method or be a function, got {type(self.il_policy).__name__}")
-        for name in ("observation_space", "action_space"):
-            own = getattr(self, name)
-            if _layout(theirs := getattr(self.il_policy, name, own)) != _layout(own):
-                raise ValueError(f"il_policy, {name}: expected {own}, got {theirs}")
+        self._search: _Search | None = None
+        if self.il_policy is not None:
+            self.il_policy, self._search = as_imitator(self.il_policy, self), _Search(None)
 
     def set_demos(self, demos: Any, allow_pickle: bool = False) -> None:
         if demos is not None or self.il_policy is None:
@@ -125,7 +120,7 @@ class SILfIL(SIL):
                 return False
         return super().collect_rollouts(*args, **kwargs)
 
-    def _make_imitator(self, demos: FittedDemos | None) -> tuple[Any, Callable[[Obs], Obs]]:
+    def _make_imitator(self, demos: FittedDemos | None) -> tuple[Any, Callable[[Observations], Observations]]:
         """Who acts in the rollouts, and how its observations are normalised."""
         if self.il_policy is not None:
             return self.il_policy, frozen_normalizer(getattr(self.il_policy, "env", None))
@@ -172,10 +167,3 @@ class SILfIL(SIL):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "il_policy", "_search"]
-
-
-def _layout(space: Any) -> Any:
-    """What must agree between two policies' spaces. Bounds may differ, as ``VecNormalize`` changes some."""
-    if hasattr(space, "items"):
-        return {key: _layout(part) for key, part in space.items()}
-    return type(space), space.shape, np.ravel(getattr(space, "nvec", getattr(space, "n", ()))).tolist()

@@ -1,0 +1,93 @@
+import sys
+import tempfile
+
+import numpy as np
+import pytest
+from sb3_contrib import MaskablePPO
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+
+import sb3_silfd
+from sb3_silfd import BC
+from tests.cue_env import ACTIONS, Cue
+
+pytestmark = pytest.mark.imitation
+
+
+def clone(task, env=None, steps=40, **kwargs):
+    return BC(task.policy, env or task, task.demos(), learning_rate=0.01, batch_size=32, seed=0, **kwargs).learn(steps)
+
+
+def score(model):
+    return evaluate_policy(model, model.get_env(), 4)[0]
+
+
+@pytest.mark.parametrize(("obs", "action"), [*(("vector", action) for action in ACTIONS), ("dict", "discrete")])
+def test_clones_demos_smaller_than_a_batch(obs, action):
+    assert score(clone(Cue(obs, action))) == 5
+
+
+def test_clones_raw_demos_under_wrappers():
+    task = Cue()
+    model = BC("MlpPolicy", VecFrameStack(VecNormalize(make_vec_env(Cue, 2)), 2), task.demos(20), 0.01, 32, seed=0).learn(60)
+    assert score(model) == 5
+
+
+@pytest.mark.parametrize("algorithm", [PPO, MaskablePPO])
+def test_starts_a_stock_model(algorithm):
+    model = clone(Cue(masked=algorithm is MaskablePPO))
+    cloned = model.policy.parameters_to_vector()
+    online = model.to_online(algorithm, n_steps=16, batch_size=16)
+    assert type(online) is algorithm and score(online) == 5
+    online.learn(16)
+    np.testing.assert_array_equal(model.policy.parameters_to_vector(), cloned)
+
+
+@pytest.mark.parametrize(
+    ("action", "mask", "expected"),
+    [
+        ("discrete", [1, 0, 0], 0),
+        ("multi_discrete", [1, 1, 0, 1, 0], [0, 1]),
+        ("multi_binary", [0, 1, 1, 1], [1, 1]),
+    ],
+)
+def test_masks_overrule_the_clone_only_where_they_forbid(action, mask, expected):
+    task = Cue(action=action)
+    chosen, _ = clone(task).predict(task.cues[0], deterministic=True, action_masks=np.array(mask, bool))
+    np.testing.assert_array_equal(chosen, expected)
+
+
+def test_a_maskable_policy_learns_under_the_demos_masks():
+    task = Cue(masked=True)
+    model = BC(MaskableActorCriticPolicy, task, task.demos(), seed=0)
+    before = model.policy.action_net.weight.detach().clone()
+    changed = (model.learn(3).policy.action_net.weight - before).abs().amax(1)
+    assert changed[0] < 1e-4 < changed[1]
+    assert model.predict(task.cues[0], action_masks=np.array([True, False, False]))[0] == 0
+
+
+def test_is_silent_and_leaves_no_files(tmp_path, monkeypatch, capfd, recwarn):
+    clone(Cue(), steps=1)  # torch makes its own cache folder on first use
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    clone(Cue(), steps=3)
+    assert capfd.readouterr() == ("", "")
+    assert not [path.name for path in tmp_path.iterdir() if not path.name.startswith("SB3-")]  # SB3's own logger
+    assert not [warning for warning in recwarn if warning.category is UserWarning]
+
+
+def test_learning_rate_follows_its_schedule():
+    task = Cue()
+    model = BC("MlpPolicy", task, task.demos(), learning_rate=lambda remaining: 0.1 * remaining).learn(4)
+    assert model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(0.025)
+
+
+@pytest.mark.parametrize("name", ["BC", "BCSIL", "SILfIL", "POfD"])
+def test_says_what_to_install(name, monkeypatch):
+    for module in ["imitation", *(module for module in sys.modules if module.startswith("imitation."))]:
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=r"pip install --no-deps imitation==1\.0\.1"):
+        getattr(sb3_silfd, name)("MlpPolicy", Cue(), Cue().demos())
