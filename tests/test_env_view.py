@@ -15,7 +15,7 @@ N_STEPS = 5
 
 
 def make_space(kind):
-    vector, image = spaces.Box(-50, 90, (3,)), spaces.Box(0, 255, (6, 5, 3), np.uint8)
+    vector, image = spaces.Box(-50, 90, (3,)), spaces.Box(0, 255, (12, 10, 3), np.uint8)
     return {"vector": vector, "image": image, "dict": spaces.Dict(vector=vector, image=image)}[kind]
 
 
@@ -94,6 +94,15 @@ def test_demos_and_collected_episodes_look_like_live_steps(kind, wrappers):
         # What is stored is raw, not clipped, so it stays right when the statistics move.
         steps = slice(N_STEPS)
         assert_same(take_rows(collected.observations, steps), take_rows(demos.episodes[0].observations, steps))
+
+
+def test_the_last_stack_is_exact_while_the_statistics_move():
+    env = VecFrameStack(VecNormalize(DummyVecEnv([lambda: Film("vector")])), 8)
+    view = EnvView(env)
+    collector = EpisodeCollector(view, env.reset(), np.ones(1, bool), max_steps=100)
+    [(collected, _)] = [item for _ in range(N_STEPS) for item in collector.step(np.zeros(1, int), *env.step([0]))]
+    demos = view.load_demos(Demonstrations.record(Film("vector"), lambda _: 0, n_episodes=1))
+    assert_same(collected.observations, demos.episodes[0].observations)
 
 
 def test_only_fresh_statistics_are_fitted_to_the_demos():

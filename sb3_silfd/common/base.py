@@ -120,7 +120,7 @@ class DemoAlgorithm(BaseAlgorithm):
 
 def read_attributes(path: ModelPath) -> dict[str, Any]:
     """The attributes in a model's archive, without unpickling: those that are not plain JSON stay encoded."""
-    file = open_path(path, "r", suffix="zip")
+    file = open_path(path, "r", suffix=None if str(path).endswith(".zip") else "zip")
     try:
         with zipfile.ZipFile(file) as archive:
             return json.loads(archive.read("data"))

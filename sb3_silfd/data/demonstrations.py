@@ -115,15 +115,17 @@ class Demonstrations(Sequence[Episode]):
     @property
     def returns(self) -> np.ndarray:
         """Each episode's undiscounted sum of rewards. Missing rewards are an error, never zeros."""
-        returns = np.empty(len(self))
+        self.check_rewards()
+        return np.array([np.sum(episode.rewards, dtype=np.float64) for episode in self])  # type: ignore[arg-type]
+
+    def check_rewards(self) -> None:
+        """Raise unless every episode has rewards."""
         for index, episode in enumerate(self):
             if episode.rewards is None:
                 raise ValueError(
                     f"episode {index}, rewards: expected {len(episode)} values, got none. "
                     "SILfIL learns from demonstrations without rewards."
                 )
-            returns[index] = np.sum(episode.rewards, dtype=np.float64)
-        return returns
 
     @property
     def scores(self) -> np.ndarray:

@@ -25,11 +25,11 @@ class EnvInfo:
         """Describe an env id, a gymnasium env, or a VecEnv as it is beneath normalisation, stacking and transposition."""
         with opened(env) as env:
             if isinstance(env, gym.Env):
-                spec, limit = env.spec, _time_limit(env)
+                space, spec, limit = env.observation_space, env.spec, _time_limit(env)
             else:
-                env, spec, limit = _inspect_vec_env(env)
+                space, spec, limit = _inspect_vec_env(env)
             limit = limit or getattr(spec, "max_episode_steps", None)
-            return cls(getattr(spec, "id", None), env.observation_space, env.action_space, limit)
+            return cls(getattr(spec, "id", None), space, env.action_space, limit)
 
     def shared_with(self, other: EnvInfo) -> EnvInfo:
         """Everything that either side knows and the other does not contradict."""
@@ -81,13 +81,13 @@ def _time_limit(env: gym.Env) -> int | None:
 def _inspect_vec_env(env: Any) -> tuple[Any, Any, int | None]:
     from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-    from sb3_silfd.data.env_view import base_env
+    from sb3_silfd.data.env_view import base_env, raw_observation_space
 
     if not isinstance(env, VecEnv):
         raise ValueError(f"env: expected an env id, a gymnasium env or a VecEnv, got {type(env).__name__}")
-    env = base_env(env)
+    space, env = raw_observation_space(env), base_env(env)
     if isinstance(env.unwrapped, DummyVecEnv):
         first = env.unwrapped.envs[0]
-        return env, first.spec, _time_limit(first)
+        return space, first.spec, _time_limit(first)
     spec, limit = (env.get_attr(name, 0)[0] if env.has_attr(name) else None for name in ("spec", "_max_episode_steps"))
-    return env, spec, limit
+    return space, spec, limit

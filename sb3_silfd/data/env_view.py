@@ -57,6 +57,19 @@ def base_env(env: VecEnv) -> VecEnv:
     return stages[0].venv if stages else env
 
 
+def raw_observation_space(env: VecEnv) -> spaces.Space:
+    """The space of ``base_env(env)``, as it was before ``VecNormalize`` overwrote that of any image in a Dict."""
+    space, normalizer = base_env(env).observation_space, unwrap_vec_normalize(env)
+    if normalizer is None or not normalizer.norm_obs or not isinstance(space, spaces.Dict):
+        return space
+    parts = dict(space.spaces)
+    for key in normalizer.norm_obs_keys or ():
+        shape = parts[key].shape or ()
+        if len(shape) == 3 and parts[key] == spaces.Box(-normalizer.clip_obs, normalizer.clip_obs, shape):
+            parts[key] = spaces.Box(-np.inf, np.inf, shape)
+    return spaces.Dict(parts)
+
+
 @dataclass(frozen=True)
 class FittedDemos:
     """
@@ -118,16 +131,13 @@ class EnvView:
 
         :param source: Anything that ``Demonstrations.load`` takes
         """
-        demos = Demonstrations.load(source, env=base_env(self.env), allow_pickle=allow_pickle)
-        episodes = []
-        for number, episode in enumerate(demos):
-            if require_rewards and episode.rewards is None:
-                raise ValueError(
-                    f"Episode {number}, rewards: expected {len(episode)} values, got none. "
-                    "SILfIL learns from demonstrations without rewards."
-                )
-            frames = _with_final_frame(episode)
-            episodes.append(replace(episode, observations=self._outside(_arrange(frames, self._inner))))
+        demos = Demonstrations.load(source, env=self.env, allow_pickle=allow_pickle)
+        if require_rewards:
+            demos.check_rewards()
+        episodes = [
+            replace(episode, observations=self._outside(_arrange(_with_final_frame(episode), self._inner)))
+            for episode in demos
+        ]
         return FittedDemos(episodes, demos)
 
     def prime(self, demos: FittedDemos) -> None:
@@ -180,7 +190,7 @@ class EnvView:
         """
         final = {}
         for index in dones.nonzero()[0].tolist():
-            final[index] = self._unnormalize(infos[index]["terminal_observation"])
+            final[index] = self._final(infos[index]["terminal_observation"], self._frames[index])
             self._frames[index].clear()
         raw_rewards = rewards.copy() if self.normalizer is None else self.normalizer.get_original_reward()
         return self._latest(new_obs), raw_rewards, final
@@ -196,10 +206,21 @@ class EnvView:
             frames[:] = [*frames, index_obs(raw, index)][-self._window :]
         return join_obs([index_obs(self._outside(join_obs(frames, np.stack)), -1) for frames in self._frames], np.stack)
 
-    def _unnormalize(self, obs: Obs) -> Obs:
-        # VecNormalize keeps no original of an episode's last observation.
+    def _final(self, obs: Obs, earlier_frames: list[Obs]) -> Obs:
+        """An episode's last observation in stored form. VecNormalize keeps no original of it, so undo what it did."""
         moments = self._moments()
-        return map_obs(lambda key, part: part * moments[key][1] + moments[key][0] if key in moments else np.array(part), obs)
+        raw = map_obs(lambda key, part: part * moments[key][1] + moments[key][0] if key in moments else np.array(part), obs)
+        if not earlier_frames:
+            return raw
+        # The older frames of a stack were normalised by older statistics. Their originals are at hand.
+        blank = map_obs(lambda key, part: np.full(part.shape, np.inf) if key in moments else part, earlier_frames[-1])
+        known: Any = index_obs(self._outside(join_obs([*earlier_frames, blank], np.stack)), -1)
+
+        def mend(key: Any, part: np.ndarray) -> np.ndarray:
+            original = known if key is None else known[key]
+            return np.where(np.isinf(original), part, original) if key in moments else part
+
+        return map_obs(mend, raw)
 
     def _outside(self, frames: Obs) -> Obs:
         """Take consecutive raw frames from the normaliser to the policy."""

@@ -19,6 +19,8 @@ from sb3_silfd.sil.progress import Progress
 from sb3_silfd.sil.report import DemoReport, DemoUsage
 from sb3_silfd.sil.warm_start import warm_start
 
+# The warm start waits until the untrained policy has shown what it earns: for this many episodes, or this many steps.
+TRIAL_EPISODES, TRIAL_STEPS = 4, 2048
 RECURRENT_ERROR = "SIL replays single steps in random order, which a recurrent policy cannot evaluate. Stack frames instead."
 
 
@@ -144,7 +146,8 @@ class SILCallback(BaseCallback):
     def _imitate(self) -> None:
         assert self.buffer is not None
         progress, effort = self._standing(), 1.0
-        if self._warm_start_due and progress.recent and len(self.buffer.demo_scores):
+        level_is_known = len(progress.recent) >= (1 if self._timesteps >= TRIAL_STEPS else TRIAL_EPISODES)
+        if self._warm_start_due and level_is_known and len(self.buffer.demo_scores):
             self._warm_start_due = False
             if self._warm_start(progress):
                 return
