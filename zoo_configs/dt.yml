@@ -2,7 +2,7 @@
 # n_timesteps counts gradient steps.
 
 default:
-  n_timesteps: !!float 5e3
+  n_timesteps: !!float 3e3
 
 SILfD/Chain-v0:
-  n_timesteps: !!float 1e3
+  n_timesteps: !!float 5e2

@@ -9,6 +9,9 @@ from sb3_silfd.envs.experts import expert_names, load_expert
 from sb3_silfd.zoo.algorithms import takes_demos
 from sb3_silfd.zoo.launch import check_known
 
+#: The keys that say what to learn from, which may be files
+SOURCE_KEYS = {"demos", "teachers", "il_policy"}
+
 
 def _absolute(source: Any) -> Any:
     if isinstance(source, list):
@@ -27,8 +30,8 @@ def is_bundled(source: Any) -> bool:
 
 def with_demo_source(algo: str, env_id: str, config: Mapping[str, Any]) -> dict[str, Any]:
     """Give a task's own demonstrations to a config that names none, and make paths hold in any working directory."""
-    config = {key: _absolute(value) if key in ("demos", "teachers") else value for key, value in config.items()}
-    if takes_demos(algo) and not config.keys() & {"demos", "teachers", "il_policy"}:
+    config = {key: _absolute(value) if key in SOURCE_KEYS else value for key, value in config.items()}
+    if takes_demos(algo) and not config.keys() & SOURCE_KEYS:
         if env_id not in TASKS:
             raise ValueError(f"{algo} needs demonstrations of {env_id}: give them with --demos, or `demos:` in the YAML file")
         config["demos"] = {}

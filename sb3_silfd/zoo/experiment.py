@@ -73,10 +73,6 @@ class Experiment(exp_manager.ExperimentManager):
         """The checked hyperparameters, as they would stand in a YAML entry."""
         return checked(self.algo, self.custom_hyperparams or {})
 
-    def needs_demos(self) -> bool:
-        """Whether the demonstrations have yet to be read."""
-        return self.demos is None
-
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         self.settings = self.read_settings()
         if self.verbose > 0:
@@ -105,7 +101,7 @@ class Experiment(exp_manager.ExperimentManager):
             processed = super()._preprocess_hyperparams(hyperparams)
         hyperparams, self.env_wrapper = processed[:2]
         source = hyperparams.pop("demos", None)
-        if source is not None and self.needs_demos():
+        if source is not None and self.demos is None:
             self.demos = self._load_demos(source, hyperparams.get("allow_pickle", False))
         if self.demos is not None:
             hyperparams["demos"] = self.demos
@@ -113,7 +109,7 @@ class Experiment(exp_manager.ExperimentManager):
             hyperparams["teachers"] = load_teachers(hyperparams["teachers"])
         return processed
 
-    def _load_demos(self, source: Any, allow_pickle: bool) -> Demonstrations:
+    def _load_demos(self, source: Any, allow_pickle: bool) -> Demonstrations | None:
         env_id = self.env_name.gym_id
         with closing(gym.make(env_id, **self.env_kwargs)) as env:
             if is_bundled(source):

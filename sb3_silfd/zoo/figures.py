@@ -28,9 +28,14 @@ def _plain(text: str) -> str:
 
 
 def _styles(finals: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    colors = colormaps["tab10"].colors  # type: ignore[attr-defined]
+    colors = [*map(colormaps["tab10"], range(10)), "navy", "gold"]
     return {
-        method: {"color": colors[number % 10], "linestyle": ("-", "-.", "--")[number // 10 % 3], "label": _plain(method)}
+        method: {
+            "color": colors[number % len(colors)],
+            "linestyle": ("-", "-.", "--")[number // len(colors) % 3],
+            "label": _plain(method),
+            "zorder": 2 + 1 / (2 + number),  # the first method on top
+        }
         for number, method in enumerate(finals["method"].unique())
     }
 
@@ -142,7 +147,7 @@ def plot_final(results: pd.DataFrame, x: str = "n_useless") -> Figure:
             panel.set_xticks(ticks)
         runs = runs.assign(position=positions)
         # Methods often end on the same return: set them side by side so that each can be seen
-        shift = 0.008 * (np.ptp(runs["position"]) or 1)
+        shift = 0.005 * (np.ptp(runs["position"]) or 1)
         methods = runs.groupby("method", sort=False)
         for number, (method, of_method) in enumerate(methods):
             style, offset = styles[str(method)], shift * (number - (len(methods) - 1) / 2)
@@ -153,6 +158,6 @@ def plot_final(results: pd.DataFrame, x: str = "n_useless") -> Figure:
             )
         unplaced = finals[(finals["env"] == env) & (finals["demos"] == "")]
         for method, of_method in unplaced.groupby("method", sort=False):
-            panel.axhline(of_method["return"].mean(), linewidth=1.2, zorder=1, **styles[str(method)])
-    _add_legend(figure, "Mean, and a cross a seed")
+            panel.axhline(of_method["return"].mean(), linewidth=1.2, **styles[str(method)])
+    _add_legend(figure, "Means; a cross is one seed")
     return figure

@@ -76,6 +76,9 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--format", choices=["png", "svg", "pdf"], default="png", help="default: png")
     args = parser.parse_args(argv)
     first = args.sources[0]
+    for source in args.sources:
+        if not source.exists():
+            raise FileNotFoundError(f"{source} does not exist")
     if args.output and args.output.suffix in (".png", ".svg", ".pdf"):
         parser.error("-o takes a folder, since there can be several pictures")
     output = args.output or (first if first.is_dir() else first.parent)

@@ -1,14 +1,16 @@
 """Expanding a sweep file into runs."""
 
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sb3_silfd.zoo.algorithms import OFFLINE, takes_demos
 from sb3_silfd.zoo.config import check_algo, checked, with_bundled
-from sb3_silfd.zoo.demo_sources import with_demo_source
+from sb3_silfd.zoo.demo_sources import SOURCE_KEYS, with_demo_source
 from sb3_silfd.zoo.launch import check_env, check_known, fingerprint, slug
 from sb3_silfd.zoo.yaml_file import as_mapping, read_yaml
 
@@ -29,26 +31,38 @@ class Run:
     n_evaluations: int
     eval_episodes: int
     gym_packages: list[str]
-    #: Sizes and dates of the files that ``settings`` names
-    files: list[Any]
+    #: Changes with whatever changes the result, apart from the algorithm and seed, and not with the labels
+    key: str
 
     @property
     def name(self) -> str:
-        """The run's folder. It changes with anything that changes the result, and not with the labels."""
-        key = fingerprint([self.env, self.settings, self.n_evaluations, self.eval_episodes, self.files])
-        return f"{self.algo}_{slug(self.env)}_{key}_seed{self.seed}"
+        """The run's folder."""
+        return f"{self.algo}_{slug(self.env)}_{self.key}_seed{self.seed}"
 
     def __str__(self) -> str:
         return ", ".join(filter(None, [self.method, self.env, self.demos, f"seed {self.seed}"]))
 
 
-def _file_stamps(source: Any) -> list[Any]:
-    if isinstance(source, dict | list):
-        return [stamp for item in (source.values() if isinstance(source, dict) else source) for stamp in _file_stamps(item)]
+@cache
+def _checksum(path: Path, modified: int) -> int:
+    """``modified`` only keys the cache: a file is read once, however many methods use it."""
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def _by_content(source: Any) -> Any:
+    """Replace paths with checksums, so that new data means a new run, and a moved or copied file does not."""
+    if isinstance(source, dict):
+        return {key: _by_content(item) if key == "source" else item for key, item in source.items()}
+    if isinstance(source, list):
+        return [_by_content(item) for item in source]
     if not isinstance(source, str) or not os.path.exists(source):
-        return []
+        return source
     paths = sorted(Path(source).rglob("*")) if os.path.isdir(source) else [Path(source)]
-    return [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.is_file()]
+    return [_checksum(path, path.stat().st_mtime_ns) for path in paths if path.is_file()]
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -138,8 +152,9 @@ def _expand(sweep: Mapping[str, Any]) -> list[Run]:
             settings = with_demo_source(algo, env_id, checked(algo, with_bundled(algo, env_id, given)))
         except ValueError as error:
             raise ValueError(f"{method} on {env_id}: {error}") from error
-        files = _file_stamps([settings.get("demos"), settings.get("teachers")])
-        cases.append(Run(method, demos, algo, env_id, 0, settings, *evaluation, _as_list(sweep.get("gym_packages")), files))
+        contents = {name: _by_content(settings[name]) for name in settings.keys() & SOURCE_KEYS}
+        key = fingerprint([env_id, settings | contents, evaluation])
+        cases.append(Run(method, demos, algo, env_id, 0, settings, *evaluation, _as_list(sweep.get("gym_packages")), key))
     # Seed by seed, so that a sweep stopped early has every case
     return [replace(case, seed=seed) for seed in dict.fromkeys(seeds) for case in cases]
 

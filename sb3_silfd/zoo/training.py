@@ -1,6 +1,7 @@
 """What ``sb3-silfd train`` adds to an experiment: settings from files and flags, Ctrl-C, resuming, and tuning."""
 
 import signal
+from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -10,10 +11,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_silfd.data.demonstrations import Demonstrations
 from sb3_silfd.zoo import tuning
 from sb3_silfd.zoo.algorithms import ALGORITHMS
 from sb3_silfd.zoo.config import checked, user_entry, with_bundled
-from sb3_silfd.zoo.demo_sources import with_demo_source
+from sb3_silfd.zoo.demo_sources import SOURCE_KEYS, with_demo_source
 from sb3_silfd.zoo.experiment import Experiment
 from sb3_silfd.zoo.results import FILE_NAME, run_rows, write_results
 from sb3_silfd.zoo.storage import without_password
@@ -90,9 +92,14 @@ class Training(Experiment):
             and self.settings.get("demos") == self.saved_settings().get("demos")
         )
 
-    def needs_demos(self) -> bool:
-        cloned = self.continue_training and self.algo == "bc_ppo"
-        return not (cloned or self._resumes_from_buffer())
+    def _load_demos(self, source: Any, allow_pickle: bool) -> Demonstrations | None:
+        if self._resumes_from_buffer():
+            if self.algo == "silfil":  # its buffer has no pins if it was stopped before its first rollout ended
+                with suppress(FileNotFoundError):
+                    return super()._load_demos(source, allow_pickle)
+            return None
+        has_cloned = self.continue_training and self.algo == "bc_ppo"
+        return None if has_cloned else super()._load_demos(source, allow_pickle)
 
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
         statistics = Path(self.trained_agent).parent / self.env_name / "vecnormalize.pkl"
@@ -107,7 +114,7 @@ class Training(Experiment):
             changed = self.overrides().keys() - _FIXED.keys()
         if fixed := sorted(changed & _FIXED.keys()):
             raise ValueError(f"{', '.join(fixed)} cannot be changed when resuming a run")
-        passed = changed | {"demos", "teachers", "allow_pickle", "action_noise"}
+        passed = changed | SOURCE_KEYS | {"allow_pickle", "action_noise"}
         model = rl_zoo3.ALGOS[self.algo].load(
             self.trained_agent,
             env=env,

@@ -22,6 +22,7 @@ from sb3_silfd.common.files import atomic_write
 from sb3_silfd.sil.bases import base_name
 from sb3_silfd.zoo.algorithms import ALGORITHMS
 from sb3_silfd.zoo.config import evaluated
+from sb3_silfd.zoo.demo_sources import SOURCE_KEYS
 from sb3_silfd.zoo.experiment import Experiment
 from sb3_silfd.zoo.launch import fingerprint, slug, substituted
 from sb3_silfd.zoo.search_spaces import sample_hyperparams
@@ -125,7 +126,7 @@ class _Objective:
     def identity(self) -> str:
         """What the trials of one study must have in common for their scores to compare, on whichever machine."""
         demos = None if self.demos is None else [zlib.crc32(episode.actions.tobytes()) for episode in self.demos]
-        settings = {key: value for key, value in self.settings.items() if key not in ("demos", "teachers")}
+        settings = {key: value for key, value in self.settings.items() if key not in SOURCE_KEYS}
         return fingerprint([self.manager.algo, self.manager.env_name.gym_id, settings, sorted(self.fixed), demos])
 
     def _sample(self, trial: optuna.Trial) -> dict[str, Any]:

@@ -78,7 +78,7 @@ def test_bundled_files_are_valid(algo):
     entries = read_yaml(bundled_dir("zoo_configs") / f"{algo}.yml")
     assert entries.keys() - gym.registry.keys() == {"default"}
     for entry in entries.values():
-        assert evaluated(checked(algo, entry))["n_timesteps"] >= 1000
+        assert evaluated(checked(algo, entry))["n_timesteps"] >= 100
 
 
 def test_the_zoos_own_files_pass_the_checks():

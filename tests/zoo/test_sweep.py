@@ -1,4 +1,5 @@
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -78,6 +79,8 @@ def test_a_run_is_named_by_what_decides_its_result(demo_file):
     name = expand(SWEEP)[1].name
     assert expand(SWEEP.replace("  SILfD: {", "  Ours: {algo: silfd, ").replace("good:", "fine:"))[1].name == name
     assert expand(SWEEP.replace("n_epochs: 1", "n_epochs: 2"))[1].name != name
+    shutil.copy("demos.npz", "moved.npz")
+    assert expand(SWEEP.replace("demos.npz", "moved.npz"))[1].name == name
     demo_file(pay=2.0)
     assert expand(SWEEP)[1].name != name
 

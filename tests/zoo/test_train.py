@@ -67,7 +67,7 @@ def test_masks_reach_evaluation_and_enjoy(cli, demo_file, quick, algo, base):
 
 def test_ctrl_c_saves_and_the_run_resumes_without_its_demo_file(cli, demo_file, quick):
     interrupt = "callback:\"{'zoo_envs.Interrupt': dict(at=40)}\""
-    out = cli(f"train --env Pick-v0 --demos {demo_file()} -n 100000 -params {quick['silfd']} normalize:true {interrupt}").out
+    out = cli(f"train --env Pick-v0 --demos {demo_file()} -n 99999 -params {quick['silfd']} normalize:true {interrupt}").out
     assert f"Stopped at 40 timesteps. Resume with: -i {model_path()}" in out
     os.remove("demos.npz")
     frozen = "learning_rate:0.0 sil_kwargs:'dict(update_ratio=0)'"
@@ -86,6 +86,13 @@ def test_ctrl_c_saves_and_the_run_resumes_without_its_demo_file(cli, demo_file, 
     for old, new in zip(before.policy.parameters(), after.policy.parameters(), strict=True):
         th.testing.assert_close(old, new)  # the overrides took effect: nothing was learned
     cli(f"train --env Pick-v0 -i {model_path()} -params preset:paper", fails="preset cannot be changed")
+
+
+@pytest.mark.imitation
+def test_silfil_resumes_when_stopped_during_its_first_rollout(cli, demo_file, quick):
+    command = f"train --algo silfil --env Pick-v0 --demos {demo_file()} -n 32 -params {quick['silfil']}"
+    assert "Stopped at 1 " in cli(f"{command} callback:zoo_envs.Interrupt").out
+    assert "Deterministic return" in cli(f"{command} callback:None -i {model_path(algo='silfil')}").out
 
 
 def test_the_same_command_resumes_from_a_checkpoint_after_a_crash(cli, demo_file, quick):
