@@ -21,10 +21,10 @@ from sb3_silfd.common.files import atomic_write
 
 
 def imports(watch: Stopwatch) -> list[Figure]:
-    """Seconds that a statement takes in a fresh interpreter."""
+    """CPU seconds that a statement takes in a fresh interpreter."""
 
     def seconds(statement: str, seed: int) -> float:
-        program = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
+        program = f"import time; start = time.process_time(); {statement}; print(time.process_time() - start)"
         return float(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout)
 
     peer, targets = "import stable_baselines3", {"import sb3_silfd": 0.3, "from sb3_silfd import SILfD": None}

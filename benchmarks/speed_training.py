@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks.speed_timing import Figure, Stopwatch
@@ -58,13 +59,43 @@ def _demos(env_id: Any) -> Demonstrations:
     return scripted_demos(env_id, 10, noise=0.1) if env_id in CONTROLLERS else load_demos(env_id)
 
 
+class _SecondHalf(BaseCallback):
+    """Collects each run's steps per second from its middle on. By then the warm start is usually over."""
+
+    def __init__(self, watch: Stopwatch):
+        super().__init__()
+        self.watch = watch
+        self.rates: list[float] = []
+
+    def _on_training_start(self) -> None:
+        self._marks: list[tuple[int, float]] = []
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        self._marks.append((self.num_timesteps, self.watch.now()))
+
+    def _on_training_end(self) -> None:
+        (first_step, start), (last_step, end) = self._marks[(len(self._marks) - 1) // 2], self._marks[-1]
+        self.rates.append((last_step - first_step) / (end - start) if end > start else np.nan)
+
+
 def _learn(
-    watch: Stopwatch, algorithm: Callable, policy: str, env_id: Any, n_envs: int, steps: int, seed: int, **kwargs: Any
+    watch: Stopwatch,
+    algorithm: Callable,
+    policy: str,
+    env_id: Any,
+    n_envs: int,
+    steps: int,
+    seed: int,
+    callback: BaseCallback | None = None,
+    **kwargs: Any,
 ) -> float:
     """Steps per second, building the model included."""
     env = make_vec_env(env_id, n_envs)
     start = watch.now()
-    model = algorithm(policy, env, seed=seed, device="cpu", **kwargs).learn(steps)
+    model = algorithm(policy, env, seed=seed, device="cpu", **kwargs).learn(steps, callback)
     return model.num_timesteps / (watch.now() - start)
 
 
@@ -101,19 +132,19 @@ def silfd(
     warm_up = partial(ours, sil_kwargs={"batch_size": 32, "warm_start_steps": 2, "fade": False}, **tiny)
     _learn(watch, warm_up, policy, env_id, 1, 1100 if policy == "MlpPolicy" else 128, seed=0)
 
-    task = (env_id, n_envs, int(steps * watch.scale))
+    task, second_half = (env_id, n_envs, int(steps * watch.scale)), _SecondHalf(watch)
     contestants = {
-        "default": partial(_learn, watch, ours, policy, *task, **kwargs),
+        "default": partial(_learn, watch, ours, policy, *task, callback=second_half, **kwargs),
         "paper": partial(_learn, watch, ours, policy, *task, preset="paper", **kwargs),
         "SB3": partial(_learn, watch, base, policy, *task, **kwargs),
     }
     if "SBX" in targets:
         contestants["SBX"] = partial(_learn_sbx, watch, *task, **kwargs)
-    rates = watch.in_turn(contestants)
+    rates = watch.in_turn(contestants) | {"default, second half": second_half.rates}
     return [
         Figure.ratio(f"{preset}, steps/s", rates[preset], f"{peer} {base.__name__}", rates[peer], least=least)
         for peer, target in targets.items()
-        for preset, least in (("default", target), ("paper", None))
+        for preset, least in (("default", target), ("default, second half", None), ("paper", None))
     ]
 
 
