@@ -10,7 +10,7 @@ from typing import Any
 from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks.harness import evaluate, main
-from benchmarks.learning import CHAIN, mixed_demos, steps_to_reach
+from benchmarks.learning import CHAIN, mixed_demos, steps_to_solve_chain
 from sb3_silfd import Demonstrations, SILfD
 from sb3_silfd.envs import load_demos
 
@@ -35,7 +35,7 @@ def build(env_id: str, demos: Demonstrations, sil_kwargs: dict[str, Any], seed: 
 def ablate(sil_kwargs: dict[str, Any], seed: int) -> dict[str, Any]:
     # The warm start solves Chain alone. Without it, Chain shows what the SIL updates can do.
     model = build(CHAIN, load_demos(CHAIN), {**sil_kwargs, "warm_start_steps": 0}, seed)
-    figures: dict[str, Any] = {"cold Chain, steps": steps_to_reach(model, partial(evaluate, model, CHAIN, 1), 100, 60_000)}
+    figures: dict[str, Any] = {"cold Chain, steps": steps_to_solve_chain(model, 60_000)}
     for env_id, demos, steps, n_episodes in (
         ("MountainCar-v0", mixed_demos("MountainCar-v0", 10, 0.25, 10, seed), 50_000, 50),
         ("Pendulum-v1", mixed_demos("Pendulum-v1", 5, 0.5, 20, seed), 30_000, 50),

@@ -40,6 +40,18 @@ def steps_to_reach(model: BaseAlgorithm, score: Callable[[], float], target: flo
     return None
 
 
+def steps_to_solve_chain(model: BaseAlgorithm, budget: int) -> int | None:
+    """
+    A policy near 50:50 may go right all the way by chance when it acts deterministically, and not for long.
+    So Chain counts as solved only once 90 of the last 100 training episodes succeed as well.
+    """
+
+    def score() -> float:
+        return evaluate(model, CHAIN, 1) if sum(model.ep_success_buffer or ()) >= 90 else 0
+
+    return steps_to_reach(model, score, 100, budget)
+
+
 def chain_task(n_useless: int, factor: float = 1.0) -> tuple[gym.Env, Demonstrations]:
     env = TransformReward(gym.make(CHAIN), lambda reward: factor * reward)
     optimal, useless = (Demonstrations.record(env, lambda _, action=action: action, 1) for action in (1, 0))
@@ -60,8 +72,8 @@ def chain_paper(base: str, n_useless: int | None, seed: int) -> dict[str, Any]:
     env, demos = chain_task(n_useless or 0)
     settings: dict[str, Any] = {"base": base, "preset": "paper", "seed": seed}
     model = SIL("MlpPolicy", env, **settings) if n_useless is None else SILfD("MlpPolicy", env, demos=demos, **settings)
-    steps = steps_to_reach(model, partial(evaluate, model, CHAIN, 1), 100, 200_000)
-    return {"return": evaluate(model, CHAIN, 1), "steps to 100": steps}
+    steps = steps_to_solve_chain(model, 200_000)
+    return {"return": evaluate(model, CHAIN, 1), "steps to solve": steps}
 
 
 def mountain_car(seed: int) -> dict[str, Any]:

@@ -78,20 +78,23 @@ def _update(nodes: np.ndarray, starts: np.ndarray, size: int, indices: np.ndarra
 @njit(cache=True)
 def _descend(nodes: np.ndarray, starts: np.ndarray, masses: np.ndarray) -> np.ndarray:
     n = len(masses)
-    indices = np.zeros(n, np.int64)
+    indices, children = np.zeros(n, np.int64), np.empty((FANOUT, n))
     for k in range(n):
         masses[k] = (k + masses[k]) * (nodes[-1] / n)
     for level in range(len(starts) - 2, -1, -1):
+        # Loading first lets the cache misses overlap, and the choice then vectorises over the draws.
         for k in range(n):
-            first = starts[level] + indices[k] * FANOUT
+            first = np.uint64(starts[level] + indices[k] * FANOUT)
+            for child in range(FANOUT):
+                children[child, k] = nodes[first + np.uint64(child)]
+        for k in range(n):
             # The last child that has mass and starts at or below the target: rounding cannot lead to an empty one.
             chosen, skipped, before = 0, 0.0, 0.0
             for child in range(FANOUT):
-                mass = nodes[first + child]
-                reached = (mass > 0) & (before <= masses[k])
+                reached = (children[child, k] > 0) & (before <= masses[k])
                 chosen = child if reached else chosen
                 skipped = before if reached else skipped
-                before += mass
+                before += children[child, k]
             indices[k] = indices[k] * FANOUT + chosen
             masses[k] -= skipped
     return indices

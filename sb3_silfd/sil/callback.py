@@ -196,7 +196,7 @@ class SILCallback(BaseCallback):
     def _update(self, n_updates: int) -> None:
         assert self.buffer is not None
         imitator = self._imitator()
-        imitator.refresh(n_updates * self.config.batch_size)
+        imitator.refresh(n_updates * imitator.batch_size)
         imitated = []
         with imitator.training(self.model.policy.optimizer):
             for _ in range(n_updates):

@@ -21,12 +21,17 @@ class EpisodeCollector:
 
     def __init__(self, view: EnvView, obs: Obs, episode_starts: np.ndarray, max_steps: int):
         self.view = view
-        #: Raw rewards and steps so far in each env's episode
+        #: Raw rewards so far in each env's episode
         self.returns = np.zeros(len(episode_starts))
-        self.lengths = np.zeros(len(episode_starts), int)
+        self._n_steps, self._starts = 0, np.zeros(len(episode_starts), int)
         self._obs = view.reset(obs)
         self._whole = np.array(episode_starts, bool)
         self._steps: deque[tuple[Obs, np.ndarray, np.ndarray, np.ndarray | None]] = deque(maxlen=max_steps)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Steps so far in each env's episode."""
+        return self._n_steps - self._starts
 
     def step(
         self,
@@ -47,7 +52,7 @@ class EpisodeCollector:
         self._steps.appendleft((self._obs, actions.copy(), raw_rewards, None if action_masks is None else action_masks.copy()))
         self._obs = stored_obs
         self.returns += raw_rewards
-        self.lengths += 1
+        self._n_steps += 1
         if not final_obs:
             return []
         ended = [
@@ -56,7 +61,7 @@ class EpisodeCollector:
             if self._whole[index]
         ]
         for index in final_obs:
-            self._whole[index], self.returns[index], self.lengths[index] = True, 0, 0
+            self._whole[index], self.returns[index], self._starts[index] = True, 0, self._n_steps
         for _ in range(len(self._steps) - self.lengths.max()):
             self._steps.pop()
         return ended

@@ -10,7 +10,7 @@ class SILConfig:
     What ``sil_kwargs`` may set. The defaults are those of ``preset="default"``.
 
     :param buffer_size: The agent's steps to keep. Demonstrations come on top and are never evicted.
-    :param batch_size: Steps in each update
+    :param batch_size: Steps in each update. 0 means 256, or 64 where a CNN or another trained extractor makes steps costly.
     :param update_ratio: Updates per env step at full effort. More makes imitation stronger and training slower.
     :param vf_coef: Weight of the value loss, equation 3b
     :param ent_coef: Weight of the entropy bonus, alpha in equation 3a
@@ -23,7 +23,7 @@ class SILConfig:
     """
 
     buffer_size: int = 100_000
-    batch_size: int = 256
+    batch_size: int = 0
     update_ratio: float = 0.02
     vf_coef: float = 0.05
     ent_coef: float = 0.0
@@ -37,7 +37,7 @@ class SILConfig:
     def __post_init__(self) -> None:
         for field in fields(self):
             value, kind = getattr(self, field.name), type(field.default)
-            least = 1 if field.name.endswith("_size") else 0
+            least = 1 if field.name == "buffer_size" else 0
             try:
                 # YAML gives 1e5 as a string, and Python as a float.
                 number = float(value)

@@ -31,6 +31,7 @@ class Imitator:
     def __init__(self, model: Any, view: EnvView, buffer: SILBuffer, config: SILConfig, rng: np.random.Generator, unit: float):
         self.model, self.policy, self.view, self.buffer = model, model.policy, view, buffer
         self.config, self.rng, self.unit = config, rng, unit
+        self.batch_size = config.batch_size or (64 if list(self.policy.features_extractor.parameters()) else 256)
 
     @contextmanager
     def training(self, optimizer: th.optim.Optimizer) -> Iterator[None]:
@@ -53,7 +54,7 @@ class Imitator:
         :return: The rows that were imitated, and figures to log; none of either if no drawn step had an advantage
         """
         config = self.config
-        rows = self.buffer.sample(config.batch_size, self.rng)
+        rows = self.buffer.sample(self.batch_size, self.rng)
         log_probs, entropies, advantages = self.evaluate(rows)
         # Priorities that a sweep has not reached yet may predate the present bar.
         replayed = self.buffer.is_replayed(rows)

@@ -143,6 +143,8 @@ class SIL(DemoAlgorithm, FastOnPolicy):
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         self._user_callback = super()._init_callback(callback, progress_bar)
         self._sil.init_callback(self)
+        if callback is None and not progress_bar:
+            return self._sil
         both = CallbackList([self._sil, self._user_callback])
         both.model = self  # not `init_callback`, which would set the user's up twice
         return both

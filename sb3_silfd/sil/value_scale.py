@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import torch as th
 from torch import nn
 
 #: The largest return comes out at about this many units
@@ -19,9 +18,8 @@ def value_unit(largest_return: float) -> float:
 def scale_output(layer: nn.Linear, factor: float) -> None:
     """Multiply what ``layer`` computes by ``factor``."""
     if factor != 1:
-        with th.no_grad():
-            layer.weight.mul_(factor)
-            layer.bias.mul_(factor)
+        layer.weight.detach().mul_(factor)
+        layer.bias.detach().mul_(factor)
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def warm_start(imitator: Imitator, steps: np.ndarray) -> np.ndarray:
         first_weights = best_weights = deepcopy(policy.state_dict())
         first = best = held_out_log_probs()
         while len(drawn) < min(config.warm_start_steps, n_kept + PATIENCE * CHECK_EVERY):
-            drawn.append(rng.choice(steps, min(config.batch_size, len(steps))))
+            drawn.append(rng.choice(steps, min(imitator.batch_size, len(steps))))
             log_probs, _, advantages = imitator.evaluate(drawn[-1])
             imitator.step(optimizer, VF_COEF * advantages.square().mean() - log_probs.mean())
             if log_std is not None:

@@ -83,7 +83,7 @@ def test_settings_are_checked():
     for preset, settings, message in [
         ("papers", {}, "preset must be"),
         ("paper", {"bufer_size": 1}, "bufer_size"),
-        ("paper", {"batch_size": 0}, "batch_size must be a whole number, 1 or more, not 0"),
+        ("paper", {"buffer_size": 0}, "buffer_size must be a whole number, 1 or more, not 0"),
         ("paper", {"update_ratio": math.nan}, "update_ratio"),
         ("paper", {"fade": "no"}, "fade must be True or False"),
     ]:
