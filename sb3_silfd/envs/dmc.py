@@ -152,7 +152,8 @@ def _record_good(env_id: str, expert: Expert, n_episodes: int, threshold: float)
 
 def _record_useless(env_id: str, n_episodes: int) -> Demonstrations:
     with gym.make(env_id, threshold=0.0) as env:
-        return Demonstrations.record(env, lambda _: env.action_space.sample(), n_episodes, seed=1)
+        played = Demonstrations.record(env, lambda _: env.action_space.sample(), n_episodes, seed=1)
+    return played
 
 
 def make_demos(env_id: str, n_good: int = 25, n_useless: int = 0, threshold: float | None = None) -> Demonstrations:
