@@ -26,7 +26,7 @@ BOOSTING = (None, "exploration", "cloning", "both")
 NOISE_DECAY = 0.15
 
 
-class DDPGfD(DemoOffPolicyAlgorithm, DDPG):  # type: ignore[misc]
+class DDPGfD(DemoOffPolicyAlgorithm, DDPG):
     """
     DDPG from Demonstrations (DDPGfD).
 
@@ -226,8 +226,8 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):  # type: ignore[misc]
         self.policy.set_training_mode(True)
         self._update_learning_rate([self.actor.optimizer, self.critic.optimizer])
         demo_ratio = None if self._ratio_schedule is None else self._ratio_schedule(self._current_progress_remaining)
-        networks = [*self.actor.parameters(), *self.critic.parameters()]
-        targets = [*self.actor_target.parameters(), *self.critic_target.parameters()]
+        networks: list[th.Tensor] = [*self.actor.parameters(), *self.critic.parameters()]
+        targets: list[th.Tensor] = [*self.actor_target.parameters(), *self.critic_target.parameters()]
         updates = []
         for _ in range(gradient_steps):
             batch = self._draw_batch(batch_size, demo_ratio)

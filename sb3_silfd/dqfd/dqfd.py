@@ -17,7 +17,7 @@ from sb3_silfd.dqfd.losses import double_q_values, margin_losses, td_losses
 SelfDQfD = TypeVar("SelfDQfD", bound="DQfD")
 
 
-class DQfD(DemoOffPolicyAlgorithm, DQN):  # type: ignore[misc]
+class DQfD(DemoOffPolicyAlgorithm, DQN):
     """
     Deep Q-learning from Demonstrations (DQfD).
 
