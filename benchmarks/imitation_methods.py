@@ -19,7 +19,7 @@ UNREWARDED = "MOUNTAINCAR_NO_REWARDS"
 
 def bc(env_id: str, seed: int) -> dict[str, Any]:
     """The clone and its demonstrator are scored from the same 50 starts."""
-    model = BC("MlpPolicy", env_id, scripted_demos(env_id, 20, seed=seed), seed=seed).learn(3000)
+    model = BC("MlpPolicy", env_id, scripted_demos(env_id, 20, seed=seed), seed=seed).learn(5000)
     return {"return": evaluate(model, env_id, 50, seed), "demonstrator": evaluate(_Scripted(env_id), env_id, 50, seed)}
 
 
@@ -46,10 +46,10 @@ def pofd_on_mountain_car(seed: int) -> dict[str, Any]:
     return {"return": evaluate(model, MOUNTAIN_CAR, seed=seed), "demonstrations": demos.returns.mean()}
 
 
-def without_rewards(algorithm: Any, env_id: str, source: Any, steps: int, seed: int, **kwargs: Any) -> dict[str, Any]:
+def without_rewards(algorithm: Any, env_id: str, source: Any, steps: int, seed: int) -> dict[str, Any]:
     """Train SILfIL or BCSIL. For Chain, ``source`` is the number of useless demonstrations."""
     demos = load_demos(CHAIN, 1, source).without_rewards() if env_id == CHAIN else Demonstrations.load(source, env_id)
-    model = algorithm("MlpPolicy", env_id, demos, seed=seed, **kwargs).learn(steps)
+    model = algorithm("MlpPolicy", env_id, demos, seed=seed).learn(steps)
     figures = {"return": evaluate(model, env_id, 1 if env_id == CHAIN else 20, seed)}
     if algorithm is SILfIL:
         figures["rollout steps"] = model.replay_buffer.store.n_pinned - len(model.replay_buffer.demo_returns)
@@ -66,7 +66,7 @@ for n_useless, budget in {0: 10_000, 9: 10_000, 49: 30_000, 99: 60_000}.items():
     CASES[f"SILfIL, Chain n={n_useless}"] = partial(without_rewards, SILfIL, CHAIN, n_useless, budget)
     CASES[f"BCSIL, Chain n={n_useless}"] = partial(without_rewards, BCSIL, CHAIN, n_useless, budget)
 if UNREWARDED in os.environ:
-    CASES["SILfIL, MountainCar-v0"] = partial(without_rewards, SILfIL, MOUNTAIN_CAR, os.environ[UNREWARDED], 200_000)
+    CASES["SILfIL, MountainCar-v0"] = partial(without_rewards, SILfIL, MOUNTAIN_CAR, os.environ[UNREWARDED], 100_000)
 
 if __name__ == "__main__":
     main("imitation_methods", CASES)

@@ -28,6 +28,7 @@ class ImitationRewardCallback(BaseCallback):
     def __init__(self, demo_steps: DemoSteps):
         super().__init__()
         self.demo_steps = demo_steps
+        self.lowest_ordinary_reward = 0.0
 
     def _init_callback(self) -> None:
         self.view = EnvView(self.training_env)
@@ -53,12 +54,19 @@ class ImitationRewardCallback(BaseCallback):
         with th.no_grad():
             chunks = [slice(start, start + BATCH_SIZE) for start in range(0, len(actions), BATCH_SIZE)]
             logits = th.cat([self._logits(take_rows(obs, rows), actions[rows]) for rows in chunks]).cpu().numpy()
-        rewards = imitation_rewards(logits.reshape(buffer.rewards.shape), self.raw_rewards, self.terminated, model.gamma)
+        rewards = imitation_rewards(logits.reshape(buffer.rewards.shape), self._failures(), model.gamma)
         coef = model.imitation_schedule(1 - model.num_timesteps / model._total_timesteps)
         buffer.rewards += coef * rewards
-        buffer.compute_returns_and_advantage(last_values=self.locals["values"], dones=self.locals["dones"])
+        with th.no_grad():
+            last_values = model.policy.predict_values(obs_as_tensor(self.locals["new_obs"], model.device))
+        buffer.compute_returns_and_advantage(last_values, self.locals["dones"])
         self.logger.record("pofd/imitation_coef", coef)
         self.logger.record("pofd/imitation_reward", float(rewards.mean()))
+
+    def _failures(self) -> np.ndarray:
+        """The endings that the env punishes: their reward is negative, and lower than that of any other step so far."""
+        self.lowest_ordinary_reward = self.raw_rewards[~self.terminated].min(initial=self.lowest_ordinary_reward)
+        return self.terminated & (self.raw_rewards < self.lowest_ordinary_reward)
 
     def _agent_steps(self) -> tuple[Observations, np.ndarray]:
         """The rollout as one batch. Actions are those that the env received, or their range would give the agent away."""

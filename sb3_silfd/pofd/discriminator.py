@@ -45,16 +45,15 @@ def discriminator_loss(agent_logits: th.Tensor, demo_logits: th.Tensor) -> th.Te
     return -(F.logsigmoid(demo_logits).mean() + F.logsigmoid(-agent_logits).mean()) / 2
 
 
-def imitation_rewards(logits: np.ndarray, env_rewards: np.ndarray, terminated: np.ndarray, gamma: float) -> np.ndarray:
+def imitation_rewards(logits: np.ndarray, failed: np.ndarray, gamma: float) -> np.ndarray:
     """
     log D(s, a) for each step of a rollout. It is never positive, so putting off the goal earns nothing.
 
-    A cost per step could be escaped by failing early. So an ending that the env punishes, more than any step that ends
-    nothing, is also charged the rollout's mean cost for all time to come.
+    A cost per step could be escaped by failing early. So a failure is also charged the mean cost for all time to come.
 
-    :param logits: From the discriminator. The other arrays and the result have the same shape.
+    :param logits: From the discriminator. The result has the same shape.
+    :param failed: Which steps ended their episode in failure
     """
     rewards = np.maximum(-np.logaddexp(0, -logits), MIN_LOG_D)
-    failed = terminated & (env_rewards < env_rewards[~terminated].min(initial=0.0))
     horizon = gamma / (1 - gamma) if gamma < 1 else len(rewards)
     return rewards + failed * horizon * rewards.mean()

@@ -1,48 +1,47 @@
 """PPO on the env's reward plus an imitation reward."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
-from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from torch import nn
 
-from sb3_silfd.common.base import DemoAlgorithm
+from sb3_silfd.common.bases import OnBase
 from sb3_silfd.common.demo_steps import DemoSteps
-from sb3_silfd.common.fast import FastOnPolicy
 from sb3_silfd.common.schedules import ScheduleLike, make_schedule
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
 from sb3_silfd.data.env_view import EnvView, FittedDemos
 from sb3_silfd.pofd.callback import ImitationRewardCallback
 from sb3_silfd.pofd.discriminator import Discriminator
 
-SelfPOfD = TypeVar("SelfPOfD", bound="POfD")
 
-
-class POfD(DemoAlgorithm, FastOnPolicy, PPO):
+class POfD(OnBase):
     """
     Policy Optimization from Demonstrations (Kang et al., 2018): PPO on ``r_env + imitation_coef * log D(s, a)``,
     where the discriminator D learns to tell demonstrated steps from the agent's. Logged returns are the env's own.
 
     :param demos: Anything that ``Demonstrations.load`` takes. Rewards are not needed, and all episodes count alike.
+    :param base: ``"ppo"``, ``"a2c"``, ``"trpo"``, or ``"maskable_ppo"`` for an env with action masks
     :param imitation_coef: Lambda, in the units of the reward that PPO is paid. Too large, it holds the agent to the
         demonstrations; 0 is plain PPO. A number, ``(start, end)``, or a function of the remaining progress.
     :param disc_learning_rate: The discriminator's learning rate
     :param disc_updates: Its gradient steps after each rollout
     :param allow_pickle: Allow demonstration files that need unpickling, which can run arbitrary code
-    :param kwargs: Passed to ``PPO``
+    :param kwargs: Passed to the base algorithm
     """
 
     requires_rewards = False
 
     def __init__(
         self,
-        policy: str | type[ActorCriticPolicy],
+        policy: str | type[BasePolicy],
         env: GymEnv | str | None,
         demos: Any = None,
+        *,
+        base: str | type = "ppo",
         imitation_coef: ScheduleLike = 0.1,
         disc_learning_rate: float = 1e-3,
         disc_updates: int = 16,
@@ -85,13 +84,9 @@ class POfD(DemoAlgorithm, FastOnPolicy, PPO):
         if self._n_updates == 0:
             fit_standardizers(nn.ModuleList([self.policy, self.discriminator]), demos, EnvView(self.env))
 
-    def learn(self: SelfPOfD, total_timesteps: float, *args: Any, **kwargs: Any) -> SelfPOfD:  # type: ignore[override]
-        """``PPO.learn``, with the same arguments."""
+    def _check_ready(self) -> None:
         if self._demo_steps is None:
             raise self._missing_demos()
-        if len(args) < 3:
-            kwargs.setdefault("tb_log_name", self.algorithm_name())
-        return super().learn(int(total_timesteps), *args, **kwargs)
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         assert self._demo_steps is not None

@@ -10,6 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
+from sb3_silfd.common.bases import RECURRENT_ERROR
 from sb3_silfd.data.env_view import EnvView, FittedDemos
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.collector import EpisodeCollector
@@ -21,7 +22,6 @@ from sb3_silfd.sil.warm_start import warm_start
 
 # The warm start waits until the untrained policy has shown what it earns: for this many episodes, or this many steps.
 TRIAL_EPISODES, TRIAL_STEPS = 4, 2048
-RECURRENT_ERROR = "SIL replays single steps in random order, which a recurrent policy cannot evaluate. Stack frames instead."
 
 
 class SILCallback(BaseCallback):

@@ -3,27 +3,24 @@
 import os
 import warnings
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 
-from sb3_silfd.common.base import DemoAlgorithm, ModelPath
-from sb3_silfd.common.fast import FastOnPolicy
+from sb3_silfd.common.base import ModelPath
+from sb3_silfd.common.bases import RECURRENT_ERROR, OnBase
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
 from sb3_silfd.data.env_view import EnvView, FittedDemos
 from sb3_silfd.replay.sil_buffer import SILBuffer
-from sb3_silfd.sil.bases import base_name, with_base
-from sb3_silfd.sil.callback import RECURRENT_ERROR, SILCallback
+from sb3_silfd.sil.callback import SILCallback
 from sb3_silfd.sil.report import DemoReport
 from sb3_silfd.sil.value_scale import scale_output, value_unit, values_in
 
-SelfSIL = TypeVar("SelfSIL", bound="SIL")
 
-
-class SIL(DemoAlgorithm, FastOnPolicy):
+class SIL(OnBase):
     """
     Self-Imitation Learning: after each update of the base algorithm, the agent imitates its own best episodes.
 
@@ -41,11 +38,6 @@ class SIL(DemoAlgorithm, FastOnPolicy):
     """
 
     uses_demos: ClassVar[bool] = False
-    base: ClassVar[str] = "ppo"
-    _variant: ClassVar[type]
-
-    def __new__(cls: type[SelfSIL], *args: Any, base: Any = None, **kwargs: Any) -> SelfSIL:
-        return object.__new__(with_base(vars(cls).get("_variant", cls), base_name(base or cls.base)))
 
     def __init__(
         self,
@@ -130,16 +122,6 @@ class SIL(DemoAlgorithm, FastOnPolicy):
         with values_in(unit, self.policy.value_net):
             super().train()
 
-    def learn(self: SelfSIL, total_timesteps: float, *args: Any, **kwargs: Any) -> SelfSIL:  # type: ignore[override]
-        """The base algorithm's ``learn``, with the same arguments."""
-        self._check_ready()
-        if len(args) < 3:
-            kwargs.setdefault("tb_log_name", self.algorithm_name())
-        return super().learn(int(total_timesteps), *args, **kwargs)
-
-    def _check_ready(self) -> None:
-        """Raise if a loaded model lacks what it needs to train on."""
-
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         self._user_callback = super()._init_callback(callback, progress_bar)
         self._sil.init_callback(self)
@@ -150,15 +132,11 @@ class SIL(DemoAlgorithm, FastOnPolicy):
         return both
 
     def save(self, path: ModelPath, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
-        self._sil_state, self._base = self._sil.state_dict(), self.base
+        self._sil_state = self._sil.state_dict()
         super().save(path, exclude, include)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_sil", "_user_callback"]
-
-    @classmethod
-    def _class_for(cls: type[SelfSIL], saved: dict[str, Any]) -> type[SelfSIL]:
-        return with_base(vars(cls).get("_variant", cls), saved["_base"])
 
     def save_replay_buffer(self, path: str | os.PathLike[str]) -> None:
         """Save the pinned demonstrations and the agent's finished episodes."""

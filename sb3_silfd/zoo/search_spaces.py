@@ -65,7 +65,7 @@ def _dt(trial: Trial) -> Params:
 
 def _pofd(trial: Trial) -> Params:
     params = _log_uniform(trial, imitation_coef=(1e-3, 10.0), disc_learning_rate=(1e-4, 1e-2))
-    return _on_policy(trial) | params | _choices(trial, disc_updates=[4, 16, 64])
+    return params | _choices(trial, disc_updates=[4, 16, 64])
 
 
 def _off_policy(trial: Trial) -> Params:

@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from demos.scripted import scripted_demos
 from sb3_silfd import Demonstrations, POfD
+from sb3_silfd.common.bases import BASES
 from sb3_silfd.common.fast import FastOnPolicy
 from sb3_silfd.pofd.discriminator import discriminator_loss, imitation_rewards
 from tests.cue_env import Cue
@@ -25,16 +26,13 @@ def test_discriminator_loss():
 
 
 def test_reward_is_log_d_with_a_floor():
-    rewards = imitation_rewards(np.array([0, np.log(3), -1e4, 1e4]), np.zeros(4), np.zeros(4, bool), 0.9)
+    rewards = imitation_rewards(np.array([0, np.log(3), -1e4, 1e4]), np.zeros(4, bool), 0.9)
     np.testing.assert_allclose(rewards, [np.log(1 / 2), np.log(3 / 4), -10, 0])
 
 
-@pytest.mark.parametrize(
-    ("env_rewards", "steps_charged"), [([0, 0, 1], 1), ([-1, -1, -1], 1), ([1, 1, 0], 1), ([0, 0, -1], 1 + 0.9 / 0.1)]
-)
-def test_only_a_punished_ending_is_charged_for_the_time_it_saves(env_rewards, steps_charged):
-    rewards = imitation_rewards(np.zeros(3), np.array(env_rewards, float), np.array([False, False, True]), 0.9)
-    np.testing.assert_allclose(rewards, np.log(1 / 2) * np.array([1, 1, steps_charged]))
+def test_a_failure_is_charged_for_the_time_it_saves():
+    rewards = imitation_rewards(np.zeros(2), np.array([False, True]), 0.9)
+    np.testing.assert_allclose(rewards, np.log(1 / 2) * np.array([1, 1 + 0.9 / 0.1]))
 
 
 @pytest.mark.parametrize(("env_id", "normalize"), [("CartPole-v1", False), ("Pendulum-v1", True)])
@@ -80,9 +78,39 @@ def test_dawdling_demos_do_not_teach_the_agent_to_put_off_the_goal():
     assert evaluate_policy(model, model.get_env(), 1, return_episode_rewards=True) == ([1], [1])
 
 
+@pytest.mark.parametrize(
+    ("waiting", "ending", "failure"),
+    [(0, 1, False), (-1, -1, False), (1, 0, False), (-2, -1, False), (0, -1, True), (-1, -9, True)],
+)
+def test_only_a_punished_ending_is_a_failure(waiting, ending, failure):
+    env = gym.wrappers.TransformReward(Doorstep(), lambda reward: ending if reward else waiting)
+    demos = Demonstrations.record(env, lambda _: 1, 1)
+    model = POfD(
+        "MlpPolicy", env, demos, imitation_coef=1, **{**SMALL, "n_steps": 64, "n_epochs": 1, "disc_updates": 1}
+    ).learn(1)
+    # An ordinary step costs about log(1/2), and a failure a hundred times that
+    assert (model.rollout_buffer.rewards.min() < -30) == failure
+
+
+@pytest.mark.parametrize("base", ["maskable_ppo", "a2c", "trpo"])
+def test_other_bases_train_and_resume(base, tmp_path):
+    task = Cue(masked=base == "maskable_ppo")
+    POfD("MlpPolicy", task, task.demos(), base=base, n_steps=128, disc_updates=1).learn(1).save(tmp_path / "model")
+    model = POfD.load(tmp_path / "model", env=task, demos=task.demos()).learn(1)
+    assert isinstance(model, BASES[base]) and model.rollout_buffer.rewards.min() < 0
+
+
 def test_lambda_follows_its_schedule_and_stops_at_its_end():
     task = Cue()
-    model = POfD("MlpPolicy", task, task.demos(), lambda remaining: 2 * remaining, n_steps=16, batch_size=16, disc_updates=1)
+    model = POfD(
+        "MlpPolicy",
+        task,
+        task.demos(),
+        imitation_coef=lambda remaining: 2 * remaining,
+        n_steps=16,
+        batch_size=16,
+        disc_updates=1,
+    )
     seen = []
 
     def note(*_):

@@ -15,8 +15,8 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNo
 from benchmarks.harness import evaluate
 from demos.scripted import scripted_demos
 from sb3_silfd import SIL, Demonstrations, SILCallback, SILfD
+from sb3_silfd.common.bases import BASES
 from sb3_silfd.envs import load_demos
-from sb3_silfd.sil.bases import BASES
 
 CHAIN = "SILfD/Chain-v0"
 SHORT = {"n_steps": 128}
@@ -131,7 +131,7 @@ def test_beats_mixed_demos_under_negative_rewards_and_time_limits():
 
 def test_demos_are_used_even_if_the_agent_never_ends_an_episode():
     env = gym.make("MountainCar-v0").unwrapped
-    model = SILfD("MlpPolicy", env, demos=scripted_demos("MountainCar-v0", 5), seed=0, n_steps=256).learn(1)
+    model = SILfD("MlpPolicy", env, demos=scripted_demos("MountainCar-v0", 5), seed=0, n_epochs=1).learn(1)
     assert not model.ep_info_buffer and evaluate(model, "MountainCar-v0", 5) > -140
 
 
