@@ -83,6 +83,8 @@ def game_seen(obs: Mapping[str, Any]) -> Game:
 
     others = [(row, column) for row, column in np.argwhere(board >= AGENT) if (row, column) != position]
     game.n_agents = 1 + len(others)
+    if game.n_agents > MAX_AGENTS:
+        raise ValueError(f"Expected at most {MAX_AGENTS} agents, got {game.n_agents}")
     for agent, (row, column) in enumerate([position, *others]):
         game.alive[agent] = True
         game.cell[agent] = cell_at(row, column)
