@@ -17,12 +17,11 @@ from sb3_silfd.envs import load_demos
 CHEETAH = "SILfD/CheetahRunSparse-v0"
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
-    "no warm start": {"warm_start_steps": 0},
-    "no fade": {"fade": False},
-    "raw advantages": {"normalize_advantage": False},
     "plain likelihood": {"clipped_likelihood": False},
     "raw observations": {"standardize_obs": False},
     "raw values": {"scale_values": False},
+    "no warm start": {"warm_start_steps": 0},
+    "no fade": {"fade": False},
     "no SIL updates": {"update_ratio": 0},
 }
 

@@ -16,7 +16,6 @@ class SILConfig:
     :param ent_coef: Weight of the entropy bonus, alpha in equation 3a
     :param warm_start_steps: Most gradient steps that clone the best demonstrations, once they prove better than the agent
     :param fade: Replay only episodes well above the agent's recent returns, and fewer as it closes the gap
-    :param normalize_advantage: Divide advantages by their batch mean, so that the rewards' scale does not matter
     :param clipped_likelihood: Give a Box action on a bound the probability of all samples that are clipped to it
     :param standardize_obs: Standardise vector observations by the demonstrations' statistics
     :param scale_values: Train the critic in units of the largest return seen
@@ -29,7 +28,6 @@ class SILConfig:
     ent_coef: float = 0.0
     warm_start_steps: int = 5000
     fade: bool = True
-    normalize_advantage: bool = True
     clipped_likelihood: bool = True
     standardize_obs: bool = True
     scale_values: bool = True
@@ -56,7 +54,6 @@ PRESETS = {
         ent_coef=0.01,
         warm_start_steps=0,
         fade=False,
-        normalize_advantage=False,
         clipped_likelihood=False,
         standardize_obs=False,
         scale_values=False,

@@ -66,9 +66,8 @@ class Imitator:
         if mean_gain == 0:
             return rows[:0], {}  # The optimizer's momentum would move the weights even on a zero loss.
 
-        scale = mean_gain if config.normalize_advantage else 1.0
-        policy_loss, value_loss = sil_losses(log_probs, entropies, advantages, config.ent_coef * scale)
-        self.step(self.policy.optimizer, (policy_loss + config.vf_coef * value_loss) / scale)
+        policy_loss, value_loss = sil_losses(log_probs, entropies, advantages, config.ent_coef)
+        self.step(self.policy.optimizer, policy_loss + config.vf_coef * value_loss)
         figures = {"mean_advantage": mean_gain * self.unit, "policy_loss": policy_loss.item(), "value_loss": value_loss.item()}
         return rows[gains > 0], figures
 
