@@ -6,3 +6,9 @@ default:
 
 SILfD/Chain-v0:
   n_timesteps: !!float 1e3
+
+SILfD/Pommerman-v0: &pommerman
+  n_timesteps: !!float 5e3
+  l2_coef: !!float 1e-4
+
+SILfD/PommermanSmall-v0: *pommerman

@@ -8,3 +8,9 @@ CartPole-v1:
 
 SILfD/Chain-v0:
   n_timesteps: !!float 1e4
+
+SILfD/Pommerman-v0: &pommerman
+  n_timesteps: !!float 2e5
+  gamma: 0.997
+
+SILfD/PommermanSmall-v0: *pommerman

@@ -28,3 +28,16 @@ SILfD/CartpoleSwingupSparse-v0: &control
 SILfD/CheetahRunSparse-v0: *control
 SILfD/WalkerRunSparse-v0: *control
 SILfD/HopperHopSparse-v0: *control
+
+SILfD/Pommerman-v0: &pommerman
+  n_timesteps: !!float 1e6
+  n_envs: 32
+  vec_env_wrapper: sb3_silfd.envs.pommerman.vec_env.batched
+  n_steps: 128
+  batch_size: 512
+  n_epochs: 4
+  gamma: 0.997
+  ent_coef: 0.01
+  learning_rate: lin_5e-4
+
+SILfD/PommermanSmall-v0: *pommerman

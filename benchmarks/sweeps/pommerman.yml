@@ -1,8 +1,9 @@
-# Figure 2b of the SILfD paper. About 5 core-hours.
+# Figure 2b of the SILfD paper. About 4 core-hours.
 # Evaluation has a seed of its own, so its boards are unseen. The results' success_rate is the share of games won.
+# BC and the Decision Transformer are given the action masks when evaluated; the other methods take none.
 envs: [SILfD/Pommerman-v0]
 seeds: 3
-n_timesteps: 2e6
+n_timesteps: 5e6
 n_evaluations: 10
 eval_episodes: 100
 

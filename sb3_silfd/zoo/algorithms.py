@@ -17,7 +17,7 @@ ALGORITHMS = {
     "dt": ("sb3_silfd", "DecisionTransformer"),
 }
 #: Those that take a ``base``
-SIL_FAMILY = ("silfd", "silfil", "sil", "bcsil", "pofd")
+WITH_BASE = ("silfd", "silfil", "sil", "bcsil", "pofd")
 #: Those whose timesteps are gradient steps
 OFFLINE = ("bc", "dt")
 

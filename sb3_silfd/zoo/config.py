@@ -14,7 +14,7 @@ from rl_zoo3 import exp_manager
 
 from sb3_silfd.common.bases import BASES, base_name
 from sb3_silfd.common.files import bundled_dir
-from sb3_silfd.zoo.algorithms import ALGORITHMS, OFFLINE, SIL_FAMILY, register, takes_demos
+from sb3_silfd.zoo.algorithms import ALGORITHMS, OFFLINE, WITH_BASE, register, takes_demos
 from sb3_silfd.zoo.launch import check_known, closest, one_line
 from sb3_silfd.zoo.yaml_file import as_mapping, read_yaml
 
@@ -39,7 +39,7 @@ def check_algo(algo: str) -> None:
 def constructor_types(algo: str, base: str = "ppo") -> dict[str, str]:
     """The keywords that an algorithm takes, those it passes on to its parent or base included, with their annotations."""
     classes = list(register(algo).__mro__)
-    if algo in SIL_FAMILY:
+    if algo in WITH_BASE:
         classes = [cls for cls in classes if cls.__module__.startswith("sb3_silfd")] + [BASES[base_name(base)]]
     types: dict[str, str] = {}
     for cls in classes:
@@ -94,7 +94,7 @@ def user_entry(conf_file: str, env_id: str) -> dict[str, Any] | None:
 def with_bundled(algo: str, env_id: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The bundled entry with ``overrides`` laid over it, less the keys that a changed base does not take."""
     entry = bundled_entry(algo, env_id)
-    if algo in SIL_FAMILY and "base" in overrides:
+    if algo in WITH_BASE and "base" in overrides:
         known = {*ZOO_KEYS, *constructor_types(algo, overrides["base"])}
         entry = {key: value for key, value in entry.items() if key in known}
     return {**entry, **overrides}
@@ -139,7 +139,7 @@ def checked(algo: str, config: Mapping[str, Any]) -> dict[str, Any]:
     """Refuse unknown keys and values of the wrong kind. Counts written as floats come back as integers."""
     base = config.get("base", "ppo")
     types = {**constructor_types(algo, base), **ZOO_KEYS}
-    where = f"for {algo}" + (f" on {base}" if algo in SIL_FAMILY else "")
+    where = f"for {algo}" + (f" on {base}" if algo in WITH_BASE else "")
     for key in config:
         if key in _SET_BY_FLAG:
             raise ValueError(f"{key!r} is not a hyperparameter: set it with {_SET_BY_FLAG[key]}")

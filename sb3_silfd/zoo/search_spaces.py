@@ -5,7 +5,7 @@ from typing import Any
 
 from optuna import Trial
 
-from sb3_silfd.zoo.algorithms import SIL_FAMILY
+from sb3_silfd.zoo.algorithms import WITH_BASE
 from sb3_silfd.zoo.launch import check_known
 
 Params = dict[str, Any]
@@ -110,7 +110,7 @@ def sample_hyperparams(algo: str, trial: Trial, base: str = "ppo") -> Params:
 
     :param algo: The algorithm's name on the command line, such as ``"silfd"``
     :param trial: The trial to sample for
-    :param base: For the SIL family, the base algorithm that the keywords must suit
+    :param base: For the SIL family and POfD, the base algorithm that the keywords must suit
     """
     check_known(algo, _SPACES, "algorithm")
-    return (_on_policy(trial, base) if algo in SIL_FAMILY else {}) | _SPACES[algo](trial)
+    return (_on_policy(trial, base) if algo in WITH_BASE else {}) | _SPACES[algo](trial)
