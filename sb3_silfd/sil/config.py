@@ -51,6 +51,8 @@ class SILConfig:
 PRESETS = {
     "default": SILConfig(),
     "paper": SILConfig(
+        update_ratio=0.05,
+        vf_coef=0.01,
         ent_coef=0.01,
         warm_start_steps=0,
         fade=False,

@@ -147,7 +147,7 @@ def test_the_callback_works_on_a_stock_model(algorithm, diluted):
 def test_effort_follows_env_steps_not_rollouts(n_steps, diluted):
     model = SILfD("MlpPolicy", CHAIN, demos=diluted, base="a2c", preset="paper", n_steps=n_steps, seed=0).learn(500)
     steps = model.policy.optimizer.state[model.policy.action_net.bias]["step"]
-    assert steps - 500 // n_steps == pytest.approx(500 * 0.02, abs=1)
+    assert steps - 500 // n_steps == pytest.approx(500 * 0.05, abs=1)
 
 
 def test_weights_change_only_between_rollouts_and_not_after_an_early_stop(diluted):
