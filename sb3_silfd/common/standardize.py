@@ -11,7 +11,8 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_ima
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor
 from torch import nn
 
-from sb3_silfd.data.env_view import EnvView, FittedDemos, index_obs, join_obs
+from sb3_silfd.data.env_view import EnvView, FittedDemos
+from sb3_silfd.data.episode import join_observations, take_rows
 
 #: Standardised inputs are clipped to this many standard deviations, as in VecNormalize
 CLIP = 10.0
@@ -86,7 +87,7 @@ def fit_standardizers(network: nn.Module, demos: FittedDemos, view: EnvView) -> 
         return
     stride = -(-demos.source.n_steps // MAX_ROWS)
     # The offset moves, so that short episodes give more than their first steps.
-    rows = [index_obs(episode.observations, slice(n % stride, None, stride)) for n, episode in enumerate(demos.episodes)]
-    obs = view.normalize_obs(join_obs(rows))
+    rows = [take_rows(episode.observations, slice(n % stride, None, stride)) for n, episode in enumerate(demos.episodes)]
+    obs = view.normalize_obs(join_observations(np.concatenate, rows))
     for name, extractor in extractors:
         extractor.fit(obs[name.rpartition(".")[2]] if isinstance(obs, dict) else obs)

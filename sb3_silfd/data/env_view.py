@@ -16,27 +16,15 @@ from stable_baselines3.common.vec_env import (
     unwrap_vec_normalize,
 )
 
-from sb3_silfd.data.demonstrations import Demonstrations, Episode
+from sb3_silfd.data.demonstrations import Demonstrations
+from sb3_silfd.data.episode import Episode, Observations, join_observations, map_observations, take_rows
 
-Obs = np.ndarray | dict[str, np.ndarray]
 Stage = VecNormalize | VecFrameStack | VecTransposeImage
 
 
-def map_obs(function: Callable[[Any, np.ndarray], np.ndarray], obs: Obs) -> Obs:
+def map_obs(function: Callable[[Any, np.ndarray], np.ndarray], obs: Observations) -> Observations:
     """Apply ``function(key, array)`` to each part of an observation. The key of a plain array is None."""
     return {key: function(key, part) for key, part in obs.items()} if isinstance(obs, dict) else function(None, obs)
-
-
-def index_obs(obs: Obs, index: Any) -> Obs:
-    """``obs[index]``, for Dict observations too."""
-    return {key: part[index] for key, part in obs.items()} if isinstance(obs, dict) else obs[index]
-
-
-def join_obs(batches: Sequence[Any], join: Callable[[Any], np.ndarray] = np.concatenate) -> Obs:
-    """Concatenate (or with ``np.stack``, stack) observations, Dict ones too."""
-    if isinstance(batches[0], dict):
-        return {key: join([batch[key] for batch in batches]) for key in batches[0]}
-    return join(batches)
 
 
 def _stages(env: VecEnv) -> list[Stage]:
@@ -108,14 +96,14 @@ class EnvView:
             position = self._stages.index(self.normalizer)
             self._inner, self._outer = self._stages[:position], self._stages[position + 1 :]
         self._window = 1 + sum(stage.stacked_obs.n_stack - 1 for stage in self._outer if isinstance(stage, VecFrameStack))
-        self._frames: list[list[Obs]] = []
+        self._frames: list[list[Observations]] = []
 
     @property
     def normalizes_obs(self) -> bool:
         """Whether ``VecNormalize`` is at work on the observations."""
         return bool(self._statistics)
 
-    def empty_obs(self) -> Obs:
+    def empty_obs(self) -> Observations:
         """No observations, in the shapes and dtypes of the stored form."""
         space = self.env.observation_space
         parts = space.spaces if isinstance(space, spaces.Dict) else {None: space}
@@ -154,7 +142,7 @@ class EnvView:
                 running = np.frompyfunc(lambda total, reward: total * normalizer.gamma + reward, 2, 1)
                 normalizer.ret_rms.update(running.accumulate(episode.rewards, dtype=object).astype(np.float64))
 
-    def normalize_obs(self, stored: Obs) -> Obs:
+    def normalize_obs(self, stored: Observations) -> Observations:
         """What the policy would see now for a batch of observations in stored form."""
         if not self._statistics:
             return stored
@@ -174,14 +162,14 @@ class EnvView:
         """What the agent would be paid now for single raw rewards. Not for returns, since each reward is clipped."""
         return raw_rewards if self.normalizer is None else self.normalizer.normalize_reward(raw_rewards)
 
-    def reset(self, obs: Obs) -> Obs:
+    def reset(self, obs: Observations) -> Observations:
         """Start following the env from its latest observations, ``obs``, and return them in stored form."""
         self._frames = [[] for _ in range(self.env.num_envs)]
         return self._latest(obs)
 
     def step(
-        self, new_obs: Obs, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]
-    ) -> tuple[Obs, np.ndarray, dict[int, Obs]]:
+        self, new_obs: Observations, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]
+    ) -> tuple[Observations, np.ndarray, dict[int, Observations]]:
         """
         Follow one ``env.step``, given what it returned.
 
@@ -195,7 +183,7 @@ class EnvView:
         raw_rewards = rewards.copy() if self.normalizer is None else self.normalizer.get_original_reward()
         return self._latest(new_obs), raw_rewards, final
 
-    def _latest(self, obs: Obs) -> Obs:
+    def _latest(self, obs: Observations) -> Observations:
         if not self._statistics:
             return {key: part.copy() for key, part in obs.items()} if isinstance(obs, dict) else obs.copy()
         assert self.normalizer is not None
@@ -203,10 +191,10 @@ class EnvView:
         if self._window == 1:
             return self._outside(raw)
         for index, frames in enumerate(self._frames):
-            frames[:] = [*frames, index_obs(raw, index)][-self._window :]
-        return join_obs([index_obs(self._outside(join_obs(frames, np.stack)), -1) for frames in self._frames], np.stack)
+            frames[:] = [*frames, take_rows(raw, index)][-self._window :]
+        return join_observations(np.stack, [self._newest(frames) for frames in self._frames])
 
-    def _final(self, obs: Obs, earlier_frames: list[Obs]) -> Obs:
+    def _final(self, obs: Observations, earlier_frames: list[Observations]) -> Observations:
         """An episode's last observation in stored form. VecNormalize keeps no original of it, so undo what it did."""
         moments = self._moments()
         raw = map_obs(lambda key, part: part * moments[key][1] + moments[key][0] if key in moments else np.array(part), obs)
@@ -214,7 +202,7 @@ class EnvView:
             return raw
         # The older frames of a stack were normalised by older statistics. Their originals are at hand.
         blank = map_obs(lambda key, part: np.full(part.shape, np.inf) if key in moments else part, earlier_frames[-1])
-        known: Any = index_obs(self._outside(join_obs([*earlier_frames, blank], np.stack)), -1)
+        known: Any = self._newest([*earlier_frames, blank])
 
         def mend(key: Any, part: np.ndarray) -> np.ndarray:
             original = known if key is None else known[key]
@@ -222,7 +210,11 @@ class EnvView:
 
         return map_obs(mend, raw)
 
-    def _outside(self, frames: Obs) -> Obs:
+    def _newest(self, frames: list[Observations]) -> Observations:
+        """The stored form of the last of one env's consecutive raw ``frames``."""
+        return take_rows(self._outside(join_observations(np.stack, frames)), -1)
+
+    def _outside(self, frames: Observations) -> Observations:
         """Take consecutive raw frames from the normaliser to the policy."""
         frames = map_obs(lambda key, part: part.astype(np.float32, copy=False) if key in self._statistics else part, frames)
         return _arrange(frames, self._outer, nan_padded=list(self._statistics))
@@ -240,13 +232,13 @@ class EnvView:
         return moments
 
 
-def _with_final_frame(episode: Episode) -> Obs:
-    return map_obs(
-        lambda _, part: part if len(part) > len(episode) else np.concatenate([part, part[-1:]]), episode.observations
+def _with_final_frame(episode: Episode) -> Observations:
+    return map_observations(
+        lambda part: part if len(part) > len(episode) else np.concatenate([part, part[-1:]]), episode.observations
     )
 
 
-def _arrange(frames: Obs, stages: list[Stage], nan_padded: Sequence[Any] = ()) -> Obs:
+def _arrange(frames: Observations, stages: list[Stage], nan_padded: Sequence[Any] = ()) -> Observations:
     return map_obs(lambda key, part: _arrange_part(key, part, stages, np.nan if key in nan_padded else 0), frames)
 
 

@@ -56,7 +56,9 @@ def map_observations(function: Callable[[np.ndarray], np.ndarray], observations:
 
 def take_rows(observations: Observations, rows: Any) -> Observations:
     """Index the array, or each array of the dict."""
-    return map_observations(lambda array: array[rows], observations)
+    if isinstance(observations, dict):
+        return {key: array[rows] for key, array in observations.items()}
+    return observations[rows]
 
 
 def join_observations(join: Callable[[list[Any]], np.ndarray], parts: Sequence[Any]) -> Observations:

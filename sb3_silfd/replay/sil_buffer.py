@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
-from sb3_silfd.data.demonstrations import Episode
-from sb3_silfd.data.env_view import FittedDemos, Obs
+from sb3_silfd.data.env_view import FittedDemos
+from sb3_silfd.data.episode import Episode, Observations
 from sb3_silfd.replay.store import PinnedStore, obs_columns
 from sb3_silfd.replay.sum_tree import SumTree
 
@@ -28,7 +28,7 @@ class Critic(NamedTuple):
     :param rewards: From raw rewards to the units of those values
     """
 
-    values: Callable[[Obs], np.ndarray]
+    values: Callable[[Observations], np.ndarray]
     rewards: Callable[[np.ndarray], np.ndarray]
     gamma: float
 
@@ -36,7 +36,7 @@ class Critic(NamedTuple):
 class SILSamples(NamedTuple):
     """Steps as they were stored. ``returns`` are in the critic's units, as of the rows' last refresh."""
 
-    observations: Obs
+    observations: Observations
     actions: np.ndarray
     action_masks: np.ndarray | None
     returns: np.ndarray
@@ -57,7 +57,7 @@ class SILBuffer:
     def __init__(
         self,
         buffer_size: int,
-        empty_obs: Obs,
+        empty_obs: Observations,
         action_space: spaces.Space,
         n_masks: int = 0,
         demos: FittedDemos | None = None,

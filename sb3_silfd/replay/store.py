@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from sb3_silfd.common.files import atomic_write
+from sb3_silfd.data.episode import Observations
 
 FORMAT_VERSION = 1
 
 Rows = Mapping[str, np.ndarray]
-Obs = np.ndarray | dict[str, np.ndarray]
 
 
-def obs_columns(obs: Obs, name: str = "obs") -> dict[str, np.ndarray]:
+def obs_columns(obs: Observations, name: str = "obs") -> dict[str, np.ndarray]:
     """Observations as columns: ``name``, or ``name/key`` for each key of a Dict observation."""
     return {f"{name}/{key}": value for key, value in obs.items()} if isinstance(obs, dict) else {name: obs}
 
@@ -65,7 +65,7 @@ class PinnedStore:
         self.n_appended += n_rows
         return indices
 
-    def get_obs(self, indices: np.ndarray, name: str = "obs") -> Obs:
+    def get_obs(self, indices: np.ndarray, name: str = "obs") -> Observations:
         """Read back what ``obs_columns`` made."""
         if name in self.columns:
             return self.columns[name].take(indices, axis=0)

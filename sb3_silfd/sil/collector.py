@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.data.demonstrations import Episode
-from sb3_silfd.data.env_view import EnvView, Obs, index_obs, join_obs
+from sb3_silfd.data.env_view import EnvView
+from sb3_silfd.data.episode import Episode, Observations, join_observations, take_rows
 
 
 class EpisodeCollector:
@@ -19,14 +19,14 @@ class EpisodeCollector:
     :param max_steps: Of longer episodes only the last steps are kept
     """
 
-    def __init__(self, view: EnvView, obs: Obs, episode_starts: np.ndarray, max_steps: int):
+    def __init__(self, view: EnvView, obs: Observations, episode_starts: np.ndarray, max_steps: int):
         self.view = view
         #: Raw rewards so far in each env's episode
         self.returns = np.zeros(len(episode_starts))
         self._n_steps, self._starts = 0, np.zeros(len(episode_starts), int)
         self._obs = view.reset(obs)
         self._whole = np.array(episode_starts, bool)
-        self._steps: deque[tuple[Obs, np.ndarray, np.ndarray, np.ndarray | None]] = deque(maxlen=max_steps)
+        self._steps: deque[tuple[Observations, np.ndarray, np.ndarray, np.ndarray | None]] = deque(maxlen=max_steps)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -36,7 +36,7 @@ class EpisodeCollector:
     def step(
         self,
         actions: np.ndarray,
-        new_obs: Obs,
+        new_obs: Observations,
         rewards: np.ndarray,
         dones: np.ndarray,
         infos: list[dict[str, Any]],
@@ -66,10 +66,10 @@ class EpisodeCollector:
             self._steps.pop()
         return ended
 
-    def _episode(self, index: int, final_obs: Obs, truncated: bool) -> Episode:
+    def _episode(self, index: int, final_obs: Observations, truncated: bool) -> Episode:
         observations, actions, rewards, masks = zip(*reversed(list(islice(self._steps, self.lengths[index]))), strict=True)
         return Episode(
-            observations=join_obs([*(index_obs(obs, index) for obs in observations), final_obs], np.array),
+            observations=join_observations(np.array, [*(take_rows(obs, index) for obs in observations), final_obs]),
             actions=np.array([row[index] for row in actions]),
             rewards=np.array([row[index] for row in rewards]),
             action_masks=None if masks[0] is None else np.array([row[index] for row in masks]),

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from sb3_silfd.common.checks import as_number
+
 
 @dataclass(frozen=True)
 class SILConfig:
@@ -35,17 +37,12 @@ class SILConfig:
     def __post_init__(self) -> None:
         for field in fields(self):
             value, kind = getattr(self, field.name), type(field.default)
-            least = 1 if field.name == "buffer_size" else 0
-            try:
-                # YAML gives 1e5 as a string, and Python as a float.
-                number = float(value)
-                valid = number >= least and (kind is float or kind(number) == number) and number < float("inf")
-            except (TypeError, ValueError, OverflowError):
-                valid = False
-            if not valid:
-                expected = {bool: "True or False", int: f"a whole number, {least} or more", float: "a number, 0 or more"}[kind]
-                raise ValueError(f"The SIL setting {field.name} must be {expected}, not {value!r}")
-            object.__setattr__(self, field.name, kind(number))
+            if kind is not bool:
+                object.__setattr__(
+                    self, field.name, as_number(field.name, value, kind, least=int(field.name == "buffer_size"))
+                )
+            elif value not in (True, False):
+                raise ValueError(f"{field.name} must be True or False, not {value!r}")
 
 
 PRESETS = {

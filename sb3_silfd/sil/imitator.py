@@ -10,7 +10,8 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_silfd.common.fast import fused_updates
 from sb3_silfd.common.likelihood import evaluate_executed_actions
-from sb3_silfd.data.env_view import EnvView, Obs
+from sb3_silfd.data.env_view import EnvView
+from sb3_silfd.data.episode import Observations
 from sb3_silfd.replay.sil_buffer import Critic, SILBuffer
 from sb3_silfd.sil.config import SILConfig
 from sb3_silfd.sil.losses import sil_losses
@@ -83,7 +84,7 @@ class Imitator:
         )
         return log_probs, entropies, th.as_tensor(batch.returns / self.unit, device=device) - values
 
-    def _values(self, obs: Obs) -> np.ndarray:
+    def _values(self, obs: Observations) -> np.ndarray:
         with th.no_grad():
             values = self.policy.predict_values(obs_as_tensor(self.view.normalize_obs(obs), self.model.device))
         return values.cpu().numpy().ravel()
