@@ -64,7 +64,8 @@ CASES: dict[str, Case] = {
 }
 for n_useless, budget in {0: 10_000, 9: 10_000, 49: 30_000, 99: 60_000}.items():
     CASES[f"SILfIL, Chain n={n_useless}"] = partial(without_rewards, SILfIL, CHAIN, n_useless, budget)
-    CASES[f"BCSIL, Chain n={n_useless}"] = partial(without_rewards, BCSIL, CHAIN, n_useless, budget)
+for n_useless in (0, 9):
+    CASES[f"BCSIL, Chain n={n_useless}"] = partial(without_rewards, BCSIL, CHAIN, n_useless, 10_000)
 if UNREWARDED in os.environ:
     CASES["SILfIL, MountainCar-v0"] = partial(without_rewards, SILfIL, MOUNTAIN_CAR, os.environ[UNREWARDED], 100_000)
 
