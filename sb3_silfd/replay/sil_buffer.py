@@ -134,14 +134,14 @@ class SILBuffer:
         first_new = max(self._n_refreshed, self._oldest)
         stop = self._ring_cursor if self._ring_cursor > self._oldest else first_new
         self._ring_cursor = max(stop - n_rows, self._oldest)
-        self._refresh(critic, store.ring_rows(np.arange(self._ring_cursor, stop)), store.ring_rows(stop))
+        self._refresh(critic, store.ring_rows(np.arange(self._ring_cursor, stop)), int(store.ring_rows(np.array(stop))))
         self._refresh(critic, store.ring_rows(np.arange(first_new, store.n_appended)), 0)
         self._n_refreshed = store.n_appended
 
     def _refresh(self, critic: Critic, rows: np.ndarray, next_row: int) -> None:
         """Refresh ``rows``, which are in time order. If they stop in mid-episode, it goes on at ``next_row``."""
         columns = self.store.columns
-        next_return = columns["return"][next_row]
+        next_return = float(columns["return"][next_row])
         for stop in range(len(rows), 0, -CHUNK):
             chunk = rows[max(stop - CHUNK, 0) : stop]
             kinds = columns["kind"][chunk]
@@ -153,7 +153,7 @@ class SILBuffer:
             returns = _discount(critic.rewards(columns["reward"][chunk]), kinds, values, float(critic.gamma), next_return)
             columns["return"][chunk] = returns
             self.tree.update(chunk, np.maximum(returns - values, 0) * wanted)
-            next_return = returns[0]
+            next_return = float(returns[0])
 
     def is_replayed(self, rows: np.ndarray) -> np.ndarray:
         """Whether the episodes of ``rows`` are above ``min_score``."""
@@ -167,7 +167,7 @@ class SILBuffer:
     def largest_demo_return(self, gamma: float) -> float:
         """The largest size of any discounted raw return in the demonstrations, with nothing added for truncation."""
         rewards, kinds = (self.store.columns[name][: self.store.n_pinned] for name in ("reward", "kind"))
-        return float(np.abs(_discount(rewards, kinds, np.zeros_like(rewards), float(gamma), np.float32(0))).max(initial=0))
+        return float(np.abs(_discount(rewards, kinds, np.zeros_like(rewards), float(gamma), 0.0)).max(initial=0))
 
     def demo_numbers(self, rows: np.ndarray) -> np.ndarray:
         """Which demonstration each row is from. The agent's rows get the number of demonstrations."""
@@ -222,7 +222,7 @@ class SILBuffer:
 @njit(cache=True)
 def _discount(rewards: np.ndarray, kinds: np.ndarray, values: np.ndarray, gamma: float, next_return: float) -> np.ndarray:
     returns = np.empty(len(rewards), np.float32)
-    running = np.float64(next_return)
+    running = next_return
     for row in range(len(rewards) - 1, -1, -1):
         if kinds[row] == STEP:
             running = rewards[row] + gamma * running

@@ -51,7 +51,8 @@ class SILCallback(BaseCallback):
         self._source, self._allow_pickle = demos, allow_pickle
         self._collector: EpisodeCollector | None = None
         self._rng: np.random.Generator | None = None
-        self._warm_start_due = self.config.warm_start_steps > 0
+        # From which timestep on the warm start is due
+        self._warm_start_at = 0 if self.config.warm_start_steps else np.inf
         self._rollout_ended = False
         # Env steps over all `learn` calls; those that no phase has answered yet; and updates that are owed.
         self._timesteps = self._new_steps = 0
@@ -60,7 +61,8 @@ class SILCallback(BaseCallback):
     def new_buffer(self, model: BaseAlgorithm, demos: FittedDemos | None = None) -> SILBuffer:
         """An empty buffer that fits ``model``, with ``demos`` pinned."""
         assert model.env is not None
-        n_masks = model.policy.action_net.out_features if isinstance(model.policy, MaskableActorCriticPolicy) else 0
+        policy: Any = model.policy
+        n_masks: Any = policy.action_net.out_features if isinstance(policy, MaskableActorCriticPolicy) else 0
         return SILBuffer(self.config.buffer_size, EnvView(model.env).empty_obs(), model.action_space, n_masks, demos)
 
     def use_buffer(self, buffer: SILBuffer) -> None:
@@ -78,14 +80,14 @@ class SILCallback(BaseCallback):
         return {
             "progress": asdict(self.progress),
             "usage": asdict(self.usage),
-            "warm_start_due": self._warm_start_due,
+            "warm_start_at": self._warm_start_at,
             "timesteps": self._timesteps,
             "value_unit": self.value_unit,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.progress, self.usage = Progress(**state["progress"]), DemoUsage(**state["usage"])
-        self._warm_start_due, self._timesteps = state["warm_start_due"], state["timesteps"]
+        self._warm_start_at, self._timesteps = state["warm_start_at"], state["timesteps"]
         self.value_unit = state["value_unit"]
 
     def follow_env(self) -> None:
@@ -147,10 +149,9 @@ class SILCallback(BaseCallback):
         assert self.buffer is not None
         progress, effort = self._standing(), 1.0
         level_is_known = len(progress.recent) >= (1 if self._timesteps >= TRIAL_STEPS else TRIAL_EPISODES)
-        if self._warm_start_due and level_is_known and len(self.buffer.demo_scores):
-            self._warm_start_due = False
-            if self._warm_start(progress):
-                return
+        warm_start_is_due = self._timesteps >= self._warm_start_at and level_is_known and len(self.buffer.demo_scores)
+        if warm_start_is_due and self._warm_start(progress):
+            return
         if self.config.fade:
             best = self.buffer.best_score
             effort = progress.effort(best) if progress.recent else 0.0
@@ -184,14 +185,20 @@ class SILCallback(BaseCallback):
         """Clone the demonstrations that clear the bar, and tell whether the policy has changed."""
         assert self.buffer is not None
         steps = self.buffer.demo_steps(progress.bar(self.buffer.demo_scores.max()))
+        self._warm_start_at = np.inf
+        if not len(steps):
+            return False
         imitator = self._imitator()
         imitator.refresh(self.buffer.store.n_pinned)
         rows = warm_start(imitator, steps)
-        if len(rows):
-            self.usage.add(self.buffer.demo_numbers(rows), self._timesteps)
-            # Those returns were another policy's.
-            self.progress.recent, self._new_steps = [], 0
-        return len(rows) > 0
+        if not len(rows):
+            # Luck may have been against these steps. If they were only lucky themselves, the agent will soon pass them.
+            self._warm_start_at = max(2 * self._timesteps, TRIAL_STEPS)
+            return False
+        self.usage.add(self.buffer.demo_numbers(rows), self._timesteps)
+        # Those returns were another policy's.
+        self.progress.recent, self._new_steps = [], 0
+        return True
 
     def _update(self, n_updates: int) -> None:
         assert self.buffer is not None

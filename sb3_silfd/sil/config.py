@@ -36,7 +36,8 @@ class SILConfig:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, kind = getattr(self, field.name), type(field.default)
+            value = getattr(self, field.name)
+            kind: Any = field.type
             if kind is not bool:
                 object.__setattr__(
                     self, field.name, as_number(field.name, value, kind, least=int(field.name == "buffer_size"))

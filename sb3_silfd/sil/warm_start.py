@@ -19,6 +19,11 @@ PATIENCE = 4
 MIN_GAIN = 2e-3
 
 
+def is_beyond_chance(gains: np.ndarray) -> bool:
+    """Whether the mean gain is two standard errors above 0. A few uneven gains can fail that, and pass if all are positive."""
+    return bool(gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains)) or gains.min() > 0)
+
+
 def warm_start(imitator: Imitator, steps: np.ndarray) -> np.ndarray:
     """
     Clone the actions in the buffer's rows ``steps``, and fit the critic to their returns.
@@ -55,7 +60,6 @@ def warm_start(imitator: Imitator, steps: np.ndarray) -> np.ndarray:
                 latest = held_out_log_probs()
                 if latest.mean() > best.mean() + MIN_GAIN:
                     best, best_weights, n_kept = latest, deepcopy(policy.state_dict()), len(drawn)
-        gains = best - first
-        beyond_chance = gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains))
+        beyond_chance = is_beyond_chance(best - first)
         policy.load_state_dict(best_weights if beyond_chance else first_weights)
     return np.concatenate(drawn[:n_kept]) if beyond_chance else steps[:0]

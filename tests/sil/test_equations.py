@@ -12,6 +12,7 @@ from sb3_silfd.sil.config import make_config
 from sb3_silfd.sil.losses import sil_losses
 from sb3_silfd.sil.progress import WINDOW, Progress
 from sb3_silfd.sil.report import MAX_PERIODS, DemoUsage
+from sb3_silfd.sil.warm_start import is_beyond_chance
 
 
 def test_losses_and_their_gradients_by_hand():
@@ -65,6 +66,12 @@ def test_progress_by_hand():
     assert (progress.level, progress.bar(100), progress.effort(100)) == (40, 70, 0.25)
     assert (progress.bar(30), progress.effort(30)) == (40, 0)
     np.testing.assert_equal(progress.reached_at(np.array([-20.0, 10, 100])), [0, WINDOW + WINDOW // 4 - 1, np.nan])
+
+
+def test_which_held_out_gains_are_beyond_chance():
+    assert is_beyond_chance(np.array([1.0, 1, 1, 1, -0.5]))  # mean 0.7, standard error 0.3
+    assert not is_beyond_chance(np.array([1.0, 1, 1, 1, -1]))  # mean 0.6, standard error 0.4
+    assert is_beyond_chance(np.array([1.0, 0.01, 0.01, 0.01, 0.01]))  # mean 0.21, standard error 0.2, but none lost
 
 
 def test_usage_loses_no_count_when_periods_merge():
