@@ -59,7 +59,7 @@ def n_step_returns(model):
     ("kind", "policy", "wrap", "times_out"),
     [
         ("vector", "MlpPolicy", lambda env: env, False),
-        ("vector", "MlpPolicy", lambda env: VecFrameStack(VecNormalize(env, training=False), 2), True),
+        ("vector", "MlpPolicy", lambda env: VecFrameStack(VecNormalize(env), 2), True),
         ("discrete", "MlpPolicy", lambda env: env, True),
         ("image", "CnnPolicy", lambda env: VecFrameStack(env, 2), True),
         ("dict", "MultiInputPolicy", lambda env: VecNormalize(env, norm_obs_keys=["vector"]), False),
