@@ -3,12 +3,14 @@
 import copy
 import json
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.maskable.utils import get_action_masks
 from scipy.sparse.csgraph import dijkstra
 from stable_baselines3.common.env_checker import check_env as sb3_check_env
@@ -256,7 +258,7 @@ def test_a_policy_learns_and_wins_from_either_seat_of_the_official_interface():
     model.learn(4096)
     assert np.mean(evaluate_policy(model, env, 32)[0]) > 0
 
-    agent, rng = PolicyAgent(model, use_masks=True), np.random.default_rng(0)
+    agent, rng = PolicyAgent(model), np.random.default_rng(0)
     for seat in (0, 1):
         wins = 0
         for seed in range(8):
@@ -270,6 +272,7 @@ def test_a_policy_learns_and_wins_from_either_seat_of_the_official_interface():
 
 class Spy:
     observation_space = PommermanEnv().observation_space
+    policy = Mock(spec=MaskableActorCriticPolicy)
 
     def predict(self, features, deterministic, action_masks=None):
         self.features, self.mask = features, action_masks
@@ -284,7 +287,7 @@ def test_the_second_seat_sees_the_board_turned():
     # Over HTTP the official engine sends JSON.
     as_json = json.loads(json.dumps(observe(second, 1), default=np.ndarray.tolist))
     for obs, action in ((observe(first, 0), UP), (as_json, DOWN)):
-        assert PolicyAgent(spy, use_masks=True).act(obs, None) == action
+        assert PolicyAgent(spy).act(obs, None) == action
         np.testing.assert_equal([spy.features, spy.mask], [encoding.features_of(first), encoding.mask_of(first)])
     first.alive[0] = False
     assert PolicyAgent(spy).act(observe(first, 0), None) == STAY

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 
 from sb3_silfd.envs.pommerman.encoding import N_FEATURES, features_of, mask_of
 from sb3_silfd.envs.pommerman.observation import game_seen
@@ -19,17 +20,17 @@ class PolicyAgent:
 
     Training always starts in the upper left corner, so in any seat but the first the policy sees the board turned by half.
 
-    :param model: A model or policy with SB3's ``predict``, trained on a Pommerman task without observation wrappers
-    :param use_masks: Pass action masks to ``predict``: for a model that was trained with them
+    :param model: A model or policy with SB3's ``predict``, trained on a Pommerman task without observation wrappers.
+        A maskable one is given action masks.
     :param deterministic: Take the likeliest action instead of drawing one
     """
 
-    def __init__(self, model: Any, use_masks: bool = False, deterministic: bool = True) -> None:
+    def __init__(self, model: Any, deterministic: bool = True) -> None:
         super().__init__()
         if model.observation_space.shape != (N_FEATURES,):
             raise ValueError(f"Expected a model for observations of shape ({N_FEATURES},), got {model.observation_space}")
         self.model = model
-        self.use_masks = use_masks
+        self.use_masks = isinstance(getattr(model, "policy", model), MaskableActorCriticPolicy)
         self.deterministic = deterministic
 
     def act(self, obs: Mapping[str, Any], action_space: Any = None) -> int:
