@@ -116,6 +116,16 @@ def test_only_fresh_statistics_are_fitted_to_the_demos():
     assert env.ret_rms.mean == pytest.approx(np.mean([30, 75, 127.5, 183.75, 241.875]), rel=1e-3)
 
 
+def test_held_statistics_stay_put_and_leave_room_for_an_input_that_was_still():
+    env = VecNormalize(DummyVecEnv([lambda: Film("vector")]))
+    env.obs_rms.update(np.array([[0.01, 0, 7], [0.03, 0, 7]] * 5000))
+    EnvView(env).hold_statistics()
+    env.reset()
+    for _ in range(20):
+        env.step([0])
+    assert env.normalize_obs(np.array([0.04, 2, 7])) == pytest.approx([2, 2, 0], abs=0.05)
+
+
 def test_the_collector_drops_a_begun_episode_and_keeps_the_tail_of_a_long_one():
     env = DummyVecEnv([lambda: Film("vector")] * 2)
     collector = EpisodeCollector(EnvView(env), env.reset(), np.array([False, True]), max_steps=2)

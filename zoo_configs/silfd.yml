@@ -23,7 +23,7 @@ SILfD/CartpoleSwingupSparse-v0: &control
   n_envs: 8
   n_steps: 256
   batch_size: 256
-  normalize: true
+  normalize: {norm_obs: false, norm_reward: true}  # the demonstrations standardise the inputs, and those statistics stay put
 
 SILfD/CheetahRunSparse-v0: *control
 SILfD/WalkerRunSparse-v0: *control

@@ -1,5 +1,6 @@
 # Figure 3 of the SILfD paper: sparse DeepMind Control. About 6 core-hours.
 # The on-policy methods have the same PPO settings, from zoo_configs/.
+# Those that do not standardise their inputs by the demonstrations get VecNormalize for it.
 envs:
   - SILfD/CartpoleSwingupSparse-v0
   - SILfD/CheetahRunSparse-v0
@@ -15,9 +16,9 @@ demos:
 
 methods:
   SILfD: {algo: silfd}
-  SILfD (paper): {algo: silfd, preset: paper}
+  SILfD (paper): {algo: silfd, preset: paper, normalize: true}
   SILfIL: {algo: silfil}
-  SILfIL (paper): {algo: silfil, preset: paper}
+  SILfIL (paper): {algo: silfil, preset: paper, normalize: true}
   SIL: {algo: sil}
   BCSIL: {algo: bcsil}
   BC then PPO: {algo: bc_ppo}

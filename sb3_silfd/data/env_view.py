@@ -21,6 +21,9 @@ from sb3_silfd.data.episode import Episode, Observations, join_observations, map
 
 Stage = VecNormalize | VecFrameStack | VecTransposeImage
 
+#: Statistics that weigh as many steps as this no longer move
+HELD_COUNT = 1e12
+
 
 def map_obs(function: Callable[[Any, np.ndarray], np.ndarray], obs: Observations) -> Observations:
     """Apply ``function(key, array)`` to each part of an observation. The key of a plain array is None."""
@@ -141,6 +144,19 @@ class EnvView:
             if episode.rewards is not None:
                 running = np.frompyfunc(lambda total, reward: total * normalizer.gamma + reward, 2, 1)
                 normalizer.ret_rms.update(running.accumulate(episode.rewards, dtype=object).astype(np.float64))
+
+    def hold_statistics(self) -> None:
+        """
+        Keep ``VecNormalize``'s observation statistics where they are, once a policy has been cloned under them.
+
+        The first states unlike any demonstrated one, such as a fall, can widen them many times over, and so shrink the
+        very inputs that the clone relies on.
+        """
+        for statistics in self._statistics.values():
+            # An input that has not moved yet has only the variance of RunningMeanStd's prior, and would saturate for good.
+            size = 1 + statistics.mean**2
+            statistics.var = np.where(statistics.var * statistics.count <= 2e-4 * size, size, statistics.var)
+            statistics.count = HELD_COUNT
 
     def normalize_obs(self, stored: Observations) -> Observations:
         """What the policy would see now for a batch of observations in stored form."""

@@ -6,9 +6,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 
+from sb3_silfd.common.checks import as_number
 from sb3_silfd.common.imitation_adapter import require_imitation
 from sb3_silfd.data.env_view import EnvView, FittedDemos
-from sb3_silfd.sil.cloning import BC_STEPS, check_steps, clone, new_policy
+from sb3_silfd.sil.cloning import BC_STEPS, clone, new_policy
 from sb3_silfd.sil.sil import SIL
 
 
@@ -34,7 +35,7 @@ class BCSIL(SIL):
         bc_steps: int = BC_STEPS,
         **kwargs: Any,
     ):
-        self.bc_steps = check_steps("bc_steps", bc_steps)
+        self.bc_steps = as_number("bc_steps", bc_steps, int, least=1)
         self._demos: FittedDemos | None = None
         self._has_cloned = False
         super().__init__(policy, env, demos, **kwargs)
@@ -55,7 +56,9 @@ class BCSIL(SIL):
             # In a copy, so that the base algorithm's optimizer starts afresh
             student = new_policy(self, self.policy_kwargs)
             student.load_state_dict(self.policy.state_dict())
-            clone(student, self._demos, EnvView(self.env), self.bc_steps)
+            view = EnvView(self.env)
+            clone(student, self._demos, view, self.bc_steps)
+            view.hold_statistics()
             self.policy.load_state_dict(student.state_dict())
             self._demos, self._has_cloned = None, True
         return super()._init_callback(callback, progress_bar)

@@ -195,6 +195,7 @@ class SILCallback(BaseCallback):
             # Luck may have been against these steps. If they were only lucky themselves, the agent will soon pass them.
             self._warm_start_at = max(2 * self._timesteps, TRIAL_STEPS)
             return False
+        imitator.view.hold_statistics()
         self.usage.add(self.buffer.demo_numbers(rows), self._timesteps)
         # Those returns were another policy's.
         self.progress.recent, self._new_steps = [], 0

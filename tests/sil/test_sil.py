@@ -127,6 +127,9 @@ def test_beats_mixed_demos_under_negative_rewards_and_time_limits():
     env = VecFrameStack(VecNormalize(make_vec_env("MountainCar-v0", 2)), 2)
     model = SILfD("MlpPolicy", env, demos=demos, seed=0, n_steps=512, batch_size=256).learn(10_000)
     assert np.mean([info["r"] for info in list(model.ep_info_buffer)[-20:]]) > -180 > demos.returns[10:].max()
+    held = env.obs_rms.var.copy()
+    model.learn(1)
+    np.testing.assert_allclose(env.obs_rms.var, held, rtol=1e-6)
 
 
 def test_demos_are_used_even_if_the_agent_never_ends_an_episode():
