@@ -9,13 +9,19 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
+from sb3_silfd.common.fast import FastOnPolicy
 from sb3_silfd.common.files import atomic_write
 
 #: Takes a seed and returns named figures. None stands for "never".
 Case = Callable[[int], dict[str, Any]]
+
+
+class FastPPO(FastOnPolicy, PPO):
+    """Plain PPO on the fast path, which changes its speed and not its updates."""
 
 
 def evaluate(model: Any, env_id: str, n_episodes: int = 20, seed: int = 0, **env_kwargs: Any) -> float:

@@ -10,20 +10,14 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.wrappers import TransformReward
-from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from benchmarks.harness import Case, evaluate, main
+from benchmarks.harness import Case, FastPPO, evaluate, main
 from demos.scripted import scripted_demos
 from sb3_silfd import SIL, Demonstrations, SILfD
-from sb3_silfd.common.fast import FastOnPolicy
 
 CHAIN = "SILfD/Chain-v0"
 ROLLOUT = 2048
-
-
-class PlainPPO(FastOnPolicy, PPO):
-    """SB3's PPO with its defaults. The fast policy changes its speed, not its updates."""
 
 
 def whole_rollouts(budget: int) -> int:
@@ -86,7 +80,7 @@ def mountain_car(seed: int) -> dict[str, Any]:
 def diluted(env_id: str, seed: int) -> dict[str, Any]:
     demos = mixed_demos(env_id, 5, 0.5, 20, seed)
     figures = {"mediocre demos": demos[:5].returns.mean()}
-    for name, algorithm in {"SILfD": partial(SILfD, demos=demos), "PPO": PlainPPO}.items():
+    for name, algorithm in {"SILfD": partial(SILfD, demos=demos), "PPO": FastPPO}.items():
         figures[name] = evaluate(algorithm("MlpPolicy", env_id, seed=seed).learn(whole_rollouts(60_000)), env_id, 20, seed)
     return figures
 
@@ -95,7 +89,7 @@ def cart_pole(seed: int) -> dict[str, Any]:
     env_id = "CartPole-v1"
     figures = {}
     for name, algorithm in {
-        "PPO": PlainPPO,
+        "PPO": FastPPO,
         "SILfD, 20 random": partial(SILfD, demos=scripted_demos(env_id, 20, 1.0, seed)),
         "SILfD, 20 always-left": partial(SILfD, demos=Demonstrations.record(env_id, lambda _: 0, 20, seed)),
     }.items():

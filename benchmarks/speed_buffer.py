@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 
+from benchmarks.harness import FastPPO
 from benchmarks.speed_timing import Figure, Stopwatch
-from benchmarks.speed_training import FastPPO
 from sb3_silfd.data.demonstrations import Episode
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.callback import SILCallback

@@ -11,15 +11,11 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
+from benchmarks.harness import FastPPO
 from benchmarks.speed_timing import Figure, Stopwatch
 from demos.scripted import CONTROLLERS, scripted_demos
 from sb3_silfd import Demonstrations, SILfD
-from sb3_silfd.common.fast import FastOnPolicy
 from sb3_silfd.envs import load_demos
-
-
-class FastPPO(FastOnPolicy, PPO):
-    """The fast path without SIL."""
 
 
 class ReachEnv(gym.Env):

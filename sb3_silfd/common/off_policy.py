@@ -12,6 +12,7 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, RolloutReturn
 
 from sb3_silfd.common.base import DemoAlgorithm
+from sb3_silfd.common.checks import as_number
 from sb3_silfd.common.schedules import ScheduleLike, make_schedule
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
 from sb3_silfd.data.env_view import EnvView, FittedDemos
@@ -99,16 +100,9 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
             self.policy_kwargs["optimizer_kwargs"] = {"fused": True, **optimizer_kwargs}
 
     def _check_numbers(self, *names: str, kind: type = float, low: float = 0) -> None:
-        """Check attributes, and convert them: YAML reads 1e-3 as a string, and Python reads 1e6 as a float."""
+        """Check attributes, and convert them in place."""
         for name in names:
-            value = getattr(self, name)
-            try:
-                valid = low <= float(value) < np.inf and kind(float(value)) == float(value)
-            except (TypeError, ValueError):
-                valid = False
-            if not valid:
-                raise ValueError(f"`{name}` must be {'an integer' if kind is int else 'a number'} >= {low}, got {value!r}.")
-            setattr(self, name, kind(float(value)))
+            setattr(self, name, as_number(name, getattr(self, name), kind, low))
 
     def _setup_model(self) -> None:
         self._check_numbers("buffer_size", "batch_size", "n_steps", kind=int, low=1)

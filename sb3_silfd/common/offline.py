@@ -11,6 +11,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
 from sb3_silfd.common.base import DemoAlgorithm
+from sb3_silfd.common.checks import as_number
 from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
 from sb3_silfd.data.env_view import EnvView, FittedDemos
@@ -53,8 +54,6 @@ class OfflineAlgorithm(DemoAlgorithm):
         seed: int | None,
         device: th.device | str,
     ):
-        if batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1, got {batch_size}")
         super().__init__(
             policy,
             env,
@@ -67,7 +66,7 @@ class OfflineAlgorithm(DemoAlgorithm):
             support_multi_env=True,
             supported_action_spaces=(spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary),
         )
-        self.batch_size = int(batch_size)
+        self.batch_size = as_number("batch_size", batch_size, int, least=1)
         self._demo_steps: DemoSteps | None = None
         if self.env is not None:
             self.policy_kwargs = with_standardizer(self.policy_class, self.policy_kwargs, EnvView(self.env))

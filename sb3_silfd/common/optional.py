@@ -14,4 +14,6 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise ImportError(f'This needs {error.name}, which is missing. Install it: pip install "sb3_silfd[{extra}]"') from error
+        raise ImportError(
+            f'This needs {error.name}, which is missing. Install it: pip install "sb3_silfd[{extra}]"'
+        ) from error

@@ -10,6 +10,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from torch import nn
 
 from sb3_silfd.common.bases import OnBase
+from sb3_silfd.common.checks import as_number
 from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.schedules import ScheduleLike, make_schedule
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
@@ -50,11 +51,9 @@ class POfD(OnBase):
         **kwargs: Any,
     ):
         super().__init__(policy, env, _init_setup_model=False, **kwargs)  # type: ignore[arg-type]
-        if disc_updates < 1:
-            raise ValueError(f"disc_updates must be at least 1, got {disc_updates}")
         self.imitation_coef = imitation_coef
         self.disc_learning_rate = disc_learning_rate
-        self.disc_updates = int(disc_updates)
+        self.disc_updates = as_number("disc_updates", disc_updates, int, least=1)
         self._demo_steps: DemoSteps | None = None
         if _init_setup_model:
             if self.env is not None and self._imitates():

@@ -19,13 +19,6 @@ LEARNING_RATES = np.linspace(3e-3, 0, 10, endpoint=False)
 DISCRETE_ENT_COEF = 0.1
 
 
-def check_steps(name: str, value: float) -> int:
-    """The argument ``name`` as a positive whole number. YAML gives 1e5 as a string, and Python as a float."""
-    if not 1 <= float(value) < np.inf:
-        raise ValueError(f"{name} must be at least 1, got {value}")
-    return int(float(value))
-
-
 def new_policy(model: Any, policy_kwargs: dict[str, Any]) -> Any:
     """An untrained policy of the same class as that of the on-policy ``model``, with an Adam of its own."""
     kwargs = {**policy_kwargs, "optimizer_class": th.optim.Adam, "optimizer_kwargs": None}

@@ -9,12 +9,13 @@ import numpy as np
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_silfd.common.checks import as_number
 from sb3_silfd.common.imitation_adapter import require_imitation
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
 from sb3_silfd.data.demonstrations import Demonstrations, Episode
 from sb3_silfd.data.env_view import EnvView, FittedDemos
 from sb3_silfd.data.episode import Observations
-from sb3_silfd.sil.cloning import BC_STEPS, check_steps, clone, new_policy
+from sb3_silfd.sil.cloning import BC_STEPS, clone, new_policy
 from sb3_silfd.sil.rollouts import as_imitator, frozen_normalizer, has_standout, roll_out
 from sb3_silfd.sil.sil import SIL
 
@@ -81,8 +82,8 @@ class SILfIL(SIL):
         **kwargs: Any,
     ):
         self.il_policy = il_policy
-        self.bc_steps = check_steps("bc_steps", bc_steps)
-        self.max_rollout_steps = check_steps("max_rollout_steps", max_rollout_steps)
+        self.bc_steps = as_number("bc_steps", bc_steps, int, least=1)
+        self.max_rollout_steps = as_number("max_rollout_steps", max_rollout_steps, int, least=1)
         super().__init__(policy, env, demos, **kwargs)
 
     def _setup_model(self) -> None:
