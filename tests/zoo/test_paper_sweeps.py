@@ -17,14 +17,22 @@ N_RUNS = {
 ON_POLICY = ("silfd", "silfil", "sil", "bcsil", "bc_ppo", "pofd")
 
 
+def scaling(run):
+    """Whether inputs are standardised, by VecNormalize or by the demonstrations, and whether rewards are normalised."""
+    normalize = run.settings.get("normalize", False)
+    flags = normalize if isinstance(normalize, dict) else {"norm_obs": normalize, "norm_reward": normalize}
+    return flags["norm_obs"] or (run.algo != "sil" and run.settings.get("preset") != "paper"), flags["norm_reward"]
+
+
 @pytest.mark.parametrize("name", N_RUNS)
 def test_sweep_expands_and_is_fair(name):
     runs = read_sweep(FOLDER / f"{name}.yml")
     assert len({run.name for run in runs}) == N_RUNS[name]
-    shared = ("n_timesteps", "n_envs", "n_steps", "batch_size", "n_epochs", "gamma", "learning_rate", "normalize")
+    shared = ("n_timesteps", "n_envs", "n_steps", "batch_size", "n_epochs", "gamma", "learning_rate")
     for env in {run.env for run in runs}:
         rivals = [run for run in runs if run.env == env and (name == "teachers" or run.algo in ON_POLICY)]
         assert len({tuple(run.settings.get(key) for key in shared) for run in rivals}) == 1
+        assert len({scaling(run) for run in rivals}) == 1 or not any(run.settings.get("normalize") for run in rivals)
 
 
 def test_teachers_are_bundled():
