@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
-from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
 from benchmarks import harness
+from benchmarks.harness import FastPPO
 from sb3_silfd import BC, SILfD
-from sb3_silfd.common.fast import FastOnPolicy
 from sb3_silfd.envs import load_demos
 from sb3_silfd.envs.pommerman.vec_env import PommermanVecEnv
 
@@ -28,10 +27,6 @@ PPO_KWARGS: dict[str, Any] = {
     "ent_coef": 0.01,
     "learning_rate": LinearSchedule(5e-4, 0.0, 1.0),
 }
-
-
-class FastPPO(FastOnPolicy, PPO):
-    """Stock PPO's results in less time."""
 
 
 def make_env(env_id: str, n_envs: int = N_ENVS) -> VecEnv:

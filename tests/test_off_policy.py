@@ -168,5 +168,5 @@ def test_numbers_as_yaml_gives_them_and_the_callers_dict_stays():
     ],
 )
 def test_bad_arguments_are_named(kwargs):
-    with pytest.raises(ValueError, match=f"`{next(iter(kwargs))}`"):
+    with pytest.raises(ValueError, match=rf"\b{next(iter(kwargs))}\b"):
         make_model(DQfD, **kwargs)

@@ -6,6 +6,8 @@ import numpy as np
 
 #: Episodes whose mean return is the agent's level
 WINDOW = 32
+#: Returns this close, relative to their size, are a tie. Recordings and vector envs round rewards differently.
+TIE = 1e-5
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Progress:
 
     def bar(self, best: float) -> float:
         """The return that an episode must beat to be imitated: halfway from the agent's level to ``best``."""
-        return max((self.level + best) / 2, self.level)
+        return max((self.level + best) / 2, self.level + TIE * abs(self.level))
 
     def effort(self, best: float) -> float:
         """
@@ -45,7 +47,7 @@ class Progress:
         Luck alone keeps ``best`` a little above the level for ever. Squaring makes that count for next to nothing.
         """
         gap = best - self.level
-        return (gap / (best - self.lowest)) ** 2 if gap > 0 else 0.0
+        return (gap / (best - self.lowest)) ** 2 if gap > TIE * abs(self.level) else 0.0
 
     def reached_at(self, returns: np.ndarray) -> np.ndarray:
         """When the level first came up to each of ``returns``, in timesteps; NaN if it has not."""

@@ -64,7 +64,7 @@ def test_progress_by_hand():
     for step, episode_return in enumerate([-20] * WINDOW + [100] * (WINDOW // 2)):
         progress.add(episode_return, step)
     assert (progress.level, progress.bar(100), progress.effort(100)) == (40, 70, 0.25)
-    assert (progress.bar(30), progress.effort(30)) == (40, 0)
+    assert (progress.bar(30), progress.effort(30)) == (pytest.approx(40, rel=1e-4), 0)
     np.testing.assert_equal(progress.reached_at(np.array([-20.0, 10, 100])), [0, WINDOW + WINDOW // 4 - 1, np.nan])
 
 

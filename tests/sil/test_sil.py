@@ -107,11 +107,19 @@ def test_useless_demos_leave_the_weights_as_they_would_be_without():
     assert not th.equal(without, weights(SILfD("MlpPolicy", "CartPole-v1", demos=[useful], **settings).learn(512)))
 
 
-def test_imitation_fades_once_the_demos_are_matched(diluted):
+def test_the_updates_alone_solve_chain_and_fade_as_they_do(diluted):
     model = SILfD("MlpPolicy", CHAIN, demos=diluted, seed=0, sil_kwargs={"warm_start_steps": 0}, n_steps=512)
     history = History(model)
     assert evaluate(model.learn(12_000), CHAIN, 1) == 100
-    assert history["sil/effort"][0] > 0.9 and history["sil/effort"][-1] < 0.05
+    assert history["sil/effort"][0] > 0.9 and history["sil/effort"][-1] < 0.25
+
+
+def test_imitation_stops_once_every_recent_episode_matches_the_best(diluted):
+    model = SILfD("MlpPolicy", CHAIN, demos=diluted, seed=0, **SHORT)
+    history = History(model)
+    model.learn(2000)
+    assert history["sil/effort"][-1] == 0
+    assert model.demo_report().outgrown_at[0] < 2000
 
 
 def test_random_play_is_not_cloned():
@@ -120,6 +128,13 @@ def test_random_play_is_not_cloned():
     cold = SILfD("MlpPolicy", "CartPole-v1", sil_kwargs={"warm_start_steps": 0, "update_ratio": 0}, **settings).learn(1)
     warm = SILfD("MlpPolicy", "CartPole-v1", sil_kwargs={"update_ratio": 0}, **settings).learn(1)
     assert th.equal(weights(warm), weights(cold))
+
+
+def test_demos_that_beat_the_agent_only_by_rounding_are_not_imitated():
+    # Every episode returns -20, which sums to a little less in the vector env's float32.
+    env = TransformReward(gym.make("MountainCar-v0"), lambda reward: 0.1 * reward)
+    model = SILfD("MlpPolicy", env, demos=Demonstrations.record(env, lambda _: 0, 2, seed=0), seed=0, n_steps=1024).learn(1)
+    assert not model.demo_report().total_shares.any()
 
 
 def test_beats_mixed_demos_under_negative_rewards_and_time_limits():
@@ -175,7 +190,7 @@ def test_gsde_clones_continuous_actions(policy_kwargs):
     env_id = "MountainCarContinuous-v0"
     demos = scripted_demos(env_id, 5, noise=0.3)
     policy_kwargs = {"log_std_init": -2, **policy_kwargs}
-    model = SILfD("MlpPolicy", env_id, demos=demos, use_sde=True, policy_kwargs=policy_kwargs, seed=0, n_steps=256).learn(1)
+    model = SILfD("MlpPolicy", env_id, demos=demos, use_sde=True, policy_kwargs=policy_kwargs, seed=0, n_epochs=1).learn(1)
     assert evaluate(model, env_id, 2) > 80
 
 
