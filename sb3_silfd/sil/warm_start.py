@@ -10,7 +10,7 @@ from sb3_silfd.sil.imitator import Imitator
 LEARNING_RATE = 3e-3
 VF_COEF = 0.5
 #: Cloning may narrow a Gaussian policy by this much in ``log_std``. Any more leaves too little noise to improve by.
-MAX_NARROWING = 1.6
+MAX_NARROWING = 1.0
 #: One step in five is held out, up to this many
 MAX_HELD_OUT = 1024
 CHECK_EVERY = 50
