@@ -16,6 +16,7 @@ from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
 from sb3_silfd.data.env_view import EnvView, FittedDemos
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.callback import SILCallback
+from sb3_silfd.sil.config import make_config
 from sb3_silfd.sil.report import DemoReport
 from sb3_silfd.sil.value_scale import scale_output, value_unit, values_in
 
@@ -62,7 +63,7 @@ class SIL(OnBase):
             return
         if self.env is None:
             raise ValueError(f"{self.algorithm_name()} needs an env")
-        if self.uses_demos and SILCallback(preset=preset, **self.sil_kwargs).config.standardize_obs:
+        if self.uses_demos and make_config(preset, self.sil_kwargs).standardize_obs:
             self.policy_kwargs = with_standardizer(self.policy_class, self.policy_kwargs, EnvView(self.env))
         self._setup_model()
         if self.uses_demos or demos is not None:
