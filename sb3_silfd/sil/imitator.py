@@ -46,7 +46,7 @@ class Imitator:
 
     def refresh(self, n_rows: int) -> None:
         """See ``SILBuffer.refresh``."""
-        self.buffer.refresh(Critic(self._values, self.view.normalize_reward, self.model.gamma), n_rows)
+        self.buffer.refresh(Critic(self.values, self.view.normalize_reward, self.model.gamma), n_rows)
 
     def update(self) -> tuple[np.ndarray, dict[str, float]]:
         """
@@ -84,7 +84,7 @@ class Imitator:
         )
         return log_probs, entropies, th.as_tensor(batch.returns / self.unit, device=device) - values
 
-    def _values(self, obs: Observations) -> np.ndarray:
+    def values(self, obs: Observations) -> np.ndarray:
         with th.no_grad():
             values = self.policy.predict_values(obs_as_tensor(self.view.normalize_obs(obs), self.model.device))
         return values.cpu().numpy().ravel()

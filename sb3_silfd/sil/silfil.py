@@ -127,9 +127,12 @@ class SILfIL(SIL):
             return self.il_policy, frozen_normalizer(getattr(self.il_policy, "env", None))
         assert self.env is not None and demos is not None
         view = EnvView(self.env)
-        student = new_policy(self, with_standardizer(self.policy_class, self.policy_kwargs, view))
+        student_kwargs = with_standardizer(self.policy_class, self.policy_kwargs, view)
+        student = new_policy(self, student_kwargs)
         fit_standardizers(student, demos, view)
         clone(student, demos, view, self.bc_steps)
+        if student_kwargs.keys() == self.policy_kwargs.keys():
+            self._sil.clone = student
         return student, frozen_normalizer(self.env)
 
     def _collect_and_pin(self, search: _Search) -> bool:

@@ -24,13 +24,14 @@ def is_beyond_chance(gains: np.ndarray) -> bool:
     return bool(gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains)) or gains.min() > 0)
 
 
-def warm_start(imitator: Imitator, steps: np.ndarray) -> np.ndarray:
+def warm_start(imitator: Imitator, steps: np.ndarray, clone: th.nn.Module | None = None) -> np.ndarray:
     """
     Clone the actions in the buffer's rows ``steps``, and fit the critic to their returns.
 
     Held-out steps decide when to stop, and whether to keep the result at all. Lucky episodes of a random player have
     nothing to teach, and learning them by heart would only spoil exploration.
 
+    :param clone: The policy that played these steps, if it is built alike. Cloning then starts from its actor.
     :return: The rows that the kept weights were trained on; none if the policy is as it was
     """
     policy, config, rng = imitator.policy, imitator.config, imitator.rng
@@ -50,6 +51,9 @@ def warm_start(imitator: Imitator, steps: np.ndarray) -> np.ndarray:
     with imitator.training(optimizer):
         first_weights = best_weights = deepcopy(policy.state_dict())
         first = best = held_out_log_probs()
+        if clone is not None:
+            own = ("log_std", "value_net.")
+            policy.load_state_dict({k: v for k, v in clone.state_dict().items() if not k.startswith(own)}, strict=False)
         while len(drawn) < min(config.warm_start_steps, n_kept + PATIENCE * CHECK_EVERY):
             drawn.append(rng.choice(steps, min(imitator.batch_size, len(steps))))
             log_probs, _, advantages = imitator.evaluate(drawn[-1])

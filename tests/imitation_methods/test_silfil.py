@@ -47,6 +47,13 @@ def test_solves_a_diluted_chain_without_rewards():
     assert np.median(pinned(model)) == 0
 
 
+def test_the_warm_start_begins_from_the_clone():
+    env, demos = ChainEnv(size=12), make_demos(CHAIN, 1, 0, size=12).without_rewards()
+    model = SILfIL("MlpPolicy", env, demos, bc_steps=200, **SMALL).learn(600)
+    # Two steps from scratch would leave the policy near 50:50, which reaches the goal once in 2,000 episodes.
+    assert evaluate_policy(model, model.get_env(), 10, deterministic=False)[0] > 50
+
+
 class RareSuccess:
     """On a Chain of 3 steps, goes right in episode ``success`` only, and strays once in episode 2."""
 

@@ -68,6 +68,21 @@ def test_progress_by_hand():
     np.testing.assert_equal(progress.reached_at(np.array([-20.0, 10, 100])), [0, WINDOW + WINDOW // 4 - 1, np.nan])
 
 
+@pytest.mark.parametrize(
+    "start_values, reached",
+    [
+        ([], 4),
+        ([5] * 8, 4),  # all starts alike
+        ([0, 0, 0, 0, 0, 0, 1, 2], 7),  # the best quarter is the last two
+        ([2, 1, 0, 0, 0, 0, 0, 0], 4),  # starts that only look good do not count against the agent
+        ([0, 0, 1, 0], 6),  # after `load`, only the latest are known
+    ],
+)
+def test_effort_judges_the_agent_by_its_good_starts(start_values, reached):
+    progress = Progress([0, 0, 0, 6, 6, 6, 6, 8], lowest=0)
+    assert progress.effort(10, start_values) == pytest.approx(((10 - reached) / 10) ** 2)
+
+
 def test_which_held_out_gains_are_beyond_chance():
     assert is_beyond_chance(np.array([1.0, 1, 1, 1, -0.5]))  # mean 0.7, standard error 0.3
     assert not is_beyond_chance(np.array([1.0, 1, 1, 1, -1]))  # mean 0.6, standard error 0.4

@@ -122,6 +122,28 @@ def test_imitation_stops_once_every_recent_episode_matches_the_best(diluted):
     assert model.demo_report().outgrown_at[0] < 2000
 
 
+class OftenHopeless(gym.Env):
+    """One step. From a good start it pays the action, and from a bad one nothing."""
+
+    observation_space = action_space = gym.spaces.Box(-10, 10, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.is_good = np.float32([self.np_random.random() < 0.4])
+        return self.is_good, {}
+
+    def step(self, action):
+        return self.is_good, float(self.is_good[0] * np.clip(action[0], 0, 2)), True, False, {}
+
+
+def test_starts_that_no_recording_covers_do_not_keep_imitation_going():
+    success = {"observations": np.ones((2, 1)), "actions": [[2.5]], "rewards": [2.0], "terminated": True}
+    model = SILfD("MlpPolicy", OftenHopeless(), demos=[success] * 50, seed=0, **SHORT)
+    history = History(model)
+    model.learn(1024)
+    assert history["rollout/ep_rew_mean"][-1] < 1.2 and np.median(history["sil/effort"]) < 0.02
+
+
 def test_random_play_is_not_cloned():
     demos = scripted_demos("CartPole-v1", 100, noise=1)
     settings = {"demos": demos, "seed": 0, "n_steps": 512}
