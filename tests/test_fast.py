@@ -182,6 +182,15 @@ def test_other_architectures_run_sb3s_code(kwargs):
     assert_learn_alike(stock, fast)
 
 
+@pytest.mark.parametrize("chosen, during", [({}, True), ({"fused": False}, False), ({"foreach": True}, None)])
+def test_other_architectures_get_torchs_fused_adam_unless_the_user_chose(chosen, during):
+    policy = make_pair(policy_kwargs={"activation_fn": nn.ELU, "optimizer_kwargs": chosen})[1].policy
+    (group,) = policy.optimizer.param_groups
+    with fused_updates(policy):
+        assert group["fused"] is during
+    assert group["fused"] is chosen.get("fused")
+
+
 def test_a_subclass_keeps_its_overrides():
     class Blind(FastActorCriticPolicy):
         def extract_features(self, obs):

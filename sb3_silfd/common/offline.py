@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from sb3_silfd.common.base import DemoAlgorithm
 from sb3_silfd.common.checks import as_number
 from sb3_silfd.common.demo_steps import DemoSteps
+from sb3_silfd.common.fast import fast_policy_class
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
 from sb3_silfd.data.env_view import EnvView, FittedDemos
 
@@ -74,7 +75,9 @@ class OfflineAlgorithm(DemoAlgorithm):
     def _setup_model(self) -> None:
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
-        self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)
+        use_sde = self.policy_kwargs.get("use_sde", False)
+        policy_class = fast_policy_class(self.policy_class, self.observation_space, self.device, use_sde)
+        self.policy = policy_class(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)
         self.policy.to(self.device)
 
     def _use_demos(self, demos: FittedDemos) -> None:

@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_silfd.common.demo_steps import DemoSteps
+from sb3_silfd.common.fast.optimizer import torch_fused_steps
 from sb3_silfd.common.offline import OfflineAlgorithm, Update
 from sb3_silfd.common.reward_feed import VecRewardFeed, read_feedback
 from sb3_silfd.data.demonstrations import Demonstrations
@@ -126,7 +127,8 @@ class DecisionTransformer(OfflineAlgorithm):
         self.policy.optimizer.zero_grad()
         loss.backward()
         th.nn.utils.clip_grad_norm_(self.policy.parameters(), MAX_GRAD_NORM)
-        self.policy.optimizer.step()
+        with torch_fused_steps(self.policy.optimizer):
+            self.policy.optimizer.step()
         return {"loss": loss.item()}
 
     def predict(

@@ -4,6 +4,8 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
+ALL_TOKENS, STATE_TOKENS = slice(None), slice(1, None, 3)
+
 
 class CausalBlock(nn.Module):
     """
@@ -12,11 +14,12 @@ class CausalBlock(nn.Module):
     :param embed_dim: Width of a token
     :param n_heads: Number of attention heads
     :param dropout: Dropout on both residual branches
+    :param outputs: The tokens to compute an output for
     """
 
-    def __init__(self, embed_dim: int, n_heads: int, dropout: float):
+    def __init__(self, embed_dim: int, n_heads: int, dropout: float, outputs: slice):
         super().__init__()
-        self.n_heads = n_heads
+        self.n_heads, self.outputs = n_heads, outputs
         self.attention_in = nn.Sequential(nn.LayerNorm(embed_dim), nn.Linear(embed_dim, 3 * embed_dim))
         self.attention_out = nn.Sequential(nn.Linear(embed_dim, embed_dim), nn.Dropout(dropout))
         self.mlp = nn.Sequential(
@@ -31,7 +34,7 @@ class CausalBlock(nn.Module):
         # Each is (batch, head, token, embed_dim / n_heads)
         query, key, value = self.attention_in(tokens).unflatten(-1, (3, self.n_heads, -1)).permute(2, 0, 3, 1, 4)
         attended = F.scaled_dot_product_attention(query, key, value, is_causal=True)
-        tokens = tokens + self.attention_out(attended.transpose(1, 2).flatten(2))
+        tokens = tokens[:, self.outputs] + self.attention_out(attended.transpose(1, 2)[:, self.outputs].flatten(2))
         return tokens + self.mlp(tokens)
 
 
@@ -54,6 +57,8 @@ class DecisionTransformerModel(nn.Module):
         self, state_dim: int, action_dim: int, max_timesteps: int, embed_dim: int, n_layers: int, n_heads: int, dropout: float
     ):
         super().__init__()
+        if n_layers < 1:
+            raise ValueError(f"n_layers must be at least 1, got {n_layers}")
         if embed_dim % n_heads:
             raise ValueError(f"embed_dim must be a multiple of n_heads, got {embed_dim} and {n_heads}")
         self.embed_return = nn.Linear(1, embed_dim)
@@ -65,7 +70,8 @@ class DecisionTransformerModel(nn.Module):
         self.transformer = nn.Sequential(
             nn.LayerNorm(embed_dim),
             nn.Dropout(dropout),
-            *(CausalBlock(embed_dim, n_heads, dropout) for _ in range(n_layers)),
+            *(CausalBlock(embed_dim, n_heads, dropout, ALL_TOKENS) for _ in range(n_layers - 1)),
+            CausalBlock(embed_dim, n_heads, dropout, STATE_TOKENS),
         )
         self.action_head = nn.Sequential(nn.LayerNorm(embed_dim), nn.Linear(embed_dim, action_dim))
 
@@ -82,4 +88,4 @@ class DecisionTransformerModel(nn.Module):
             [self.embed_return(returns_to_go.unsqueeze(-1)), self.embed_state(states), self.embed_action(actions)], dim=2
         )
         tokens = (triples + time.unsqueeze(2)).flatten(1, 2)
-        return self.action_head(self.transformer(tokens)[:, 1::3])
+        return self.action_head(self.transformer(tokens))

@@ -9,6 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_silfd.common.demo_steps import DemoSteps
+from sb3_silfd.common.fast.optimizer import torch_fused_steps
 from sb3_silfd.data.env_view import EnvView, map_obs
 from sb3_silfd.data.episode import Observations, join_observations, take_rows
 from sb3_silfd.pofd.discriminator import discriminator_loss, imitation_rewards
@@ -49,7 +50,8 @@ class ImitationRewardCallback(BaseCallback):
     def _on_rollout_end(self) -> None:
         model, buffer = self.model, self.model.rollout_buffer
         obs, actions = self._agent_steps()
-        with th.random.fork_rng([model.device] if model.device.type == "cuda" else []):
+        devices = [model.device] if model.device.type == "cuda" else []
+        with th.random.fork_rng(devices), torch_fused_steps(model.discriminator.optimizer):
             self._train_discriminator(obs, actions)
         with th.no_grad():
             chunks = [slice(start, start + BATCH_SIZE) for start in range(0, len(actions), BATCH_SIZE)]

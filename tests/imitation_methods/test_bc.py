@@ -3,6 +3,7 @@ import tempfile
 
 import numpy as np
 import pytest
+import torch as th
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3 import PPO
@@ -28,6 +29,11 @@ def score(model):
 @pytest.mark.parametrize(("obs", "action"), [*(("vector", action) for action in ACTIONS), ("dict", "discrete")])
 def test_clones_demos_smaller_than_a_batch(obs, action):
     assert score(clone(Cue(obs, action))) == 5
+
+
+def test_an_mlp_is_cloned_on_the_fast_path(monkeypatch):
+    monkeypatch.setattr(th.nn.Linear, "forward", None)
+    assert score(clone(Cue())) == 5
 
 
 def test_clones_raw_demos_under_wrappers():

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+import torch as th
 from gymnasium import spaces
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.buffers import MaskableRolloutBuffer
@@ -17,14 +18,16 @@ from sb3_silfd.common.fast.vec_env import fast_stepping
 
 SelfFastOnPolicy = TypeVar("SelfFastOnPolicy", bound="FastOnPolicy")
 
-_FAST_CLASSES: dict[Any, Any] = {
-    ActorCriticPolicy: FastActorCriticPolicy,
-    MaskableActorCriticPolicy: FastMaskablePolicy,
-    RolloutBuffer: FastRolloutBuffer,
-    MaskableRolloutBuffer: FastMaskableRolloutBuffer,
-}
+_FAST_POLICIES: dict[Any, Any] = {ActorCriticPolicy: FastActorCriticPolicy, MaskableActorCriticPolicy: FastMaskablePolicy}
+_FAST_BUFFERS: dict[Any, Any] = {RolloutBuffer: FastRolloutBuffer, MaskableRolloutBuffer: FastMaskableRolloutBuffer}
 # The updates known to keep the rules of `fused_updates`. TRPO's differentiates twice.
 _FUSABLE_UPDATES = (PPO.train, A2C.train, MaskablePPO.train)
+
+
+def fast_policy_class(policy_class: Any, observation_space: spaces.Space, device: th.device, use_sde: bool) -> Any:
+    """The class to build in place of ``policy_class``: its fast subclass where that can help, or else itself."""
+    can_help = device.type == "cpu" and not use_sde and not isinstance(observation_space, spaces.Dict)
+    return _FAST_POLICIES.get(policy_class, policy_class) if can_help else policy_class
 
 
 class FastOnPolicy(OnPolicyAlgorithm):
@@ -42,9 +45,8 @@ class FastOnPolicy(OnPolicyAlgorithm):
             return
         if buffer_class is None:
             buffer_class = MaskableRolloutBuffer if isinstance(self, MaskablePPO) else RolloutBuffer
-        self.rollout_buffer_class = _FAST_CLASSES.get(buffer_class, buffer_class)
-        if not self.use_sde:
-            self.policy_class = _FAST_CLASSES.get(policy_class, policy_class)
+        self.rollout_buffer_class = _FAST_BUFFERS.get(buffer_class, buffer_class)
+        self.policy_class = fast_policy_class(policy_class, self.observation_space, self.device, self.use_sde)
         try:
             super()._setup_model()
         finally:

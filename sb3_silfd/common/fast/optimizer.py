@@ -54,6 +54,24 @@ def _adaptive_step(
                 weights[i] -= step_size * mean / (np.sqrt(square) * correction + np.float32(eps))
 
 
+@contextmanager
+def torch_fused_steps(optimizer: th.optim.Optimizer) -> Iterator[None]:
+    """For networks without a flat vector: have Adam use torch's own fused kernel on the CPU, unless the user chose one."""
+    groups = [
+        group
+        for group in (optimizer.param_groups if type(optimizer) in (th.optim.Adam, th.optim.AdamW) else [])
+        if group["fused"] is None and group["foreach"] is None and not group["differentiable"]
+        if all(p.is_cpu and p.dtype == th.float32 and p.is_contiguous() for p in group["params"])
+    ]
+    for group in groups:
+        group["fused"] = True
+    try:
+        yield
+    finally:
+        for group in groups:
+            group["fused"] = None
+
+
 class FlatStepper:
     """
     Lets an optimizer over separate parameters follow the gradient of their flat vector.

@@ -14,7 +14,7 @@ from torch import nn
 from sb3_silfd.common.fast import autograd
 from sb3_silfd.common.fast.distributions import Masks
 from sb3_silfd.common.fast.network import Network
-from sb3_silfd.common.fast.optimizer import FlatStepper
+from sb3_silfd.common.fast.optimizer import FlatStepper, torch_fused_steps
 from sb3_silfd.common.fast.snapshot import Snapshot, has_inner_hooks
 
 
@@ -169,7 +169,7 @@ def _trains_alike(optimizer: th.optim.Optimizer, parameters: list[nn.Parameter])
 
 @contextmanager
 def fused_updates(
-    policy: nn.Module, optimizer: th.optim.Optimizer | None = None, max_grad_norm: float | None = None
+    policy: Any, optimizer: th.optim.Optimizer | None = None, max_grad_norm: float | None = None
 ) -> Iterator[None]:
     """
     Speed up the gradient steps taken inside the block, by treating the policy's weights as a single parameter.
@@ -179,22 +179,23 @@ def fused_updates(
     An optimizer other than ``optimizer`` has to be built *inside* the block, and dropped after it.
 
     The block starts without gradients, and at its end each parameter holds its last one. For a policy that cannot be
-    fused, or has frozen or hooked parameters, it does nothing.
+    fused, or has frozen or hooked parameters, it only speeds up Adam's step.
 
     :param optimizer: The optimizer that takes the steps; by default ``policy.optimizer``
     :param max_grad_norm: The norm to which the loop clips. If it is given, ``step`` does the clipping at a tenth of
         the cost, and ``policy.parameters()`` is empty so that the loop's own call has nothing to do.
     """
-    if not isinstance(policy, _FastPolicy) or policy._cache.fused is not None:
-        yield
-        return
-    cache = policy._cache
-    network, optimizer = cache.refresh(policy), optimizer or policy.optimizer
+    optimizer = optimizer or policy.optimizer
+    network = policy._cache.refresh(policy) if isinstance(policy, _FastPolicy) else None
     if network is None or not _trains_alike(optimizer, network.flat.parameters):
+        with torch_fused_steps(optimizer):
+            yield
+        return
+    cache, flat = policy._cache, network.flat
+    if cache.fused is not None:
         yield
         return
 
-    flat = network.flat
     if cache.stepper is None or cache.stepper.optimizer is not optimizer:
         cache.stepper = FlatStepper(flat, optimizer)
     flat.drop_scattered_grad()
