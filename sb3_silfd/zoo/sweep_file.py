@@ -15,7 +15,9 @@ from sb3_silfd.zoo.launch import check_env, check_known, fingerprint, slug
 from sb3_silfd.zoo.yaml_file import as_mapping, read_yaml
 
 MAX_RUNS = 100_000
-_KEYS = ("envs", "methods", "demos", "seeds", "n_timesteps", "hyperparams", "n_evaluations", "eval_episodes", "gym_packages")
+#: How runs are evaluated, unless the sweep or a method says otherwise
+_EVALUATION = {"n_evaluations": 20, "eval_episodes": 10, "eval_envs": 1}
+_KEYS = ("envs", "methods", "demos", "seeds", "n_timesteps", "hyperparams", "gym_packages", *_EVALUATION)
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,9 @@ class Run:
     settings: dict[str, Any]
     n_evaluations: int
     eval_episodes: int
+    eval_envs: int
     gym_packages: list[str]
-    #: Changes with whatever changes the result, apart from the algorithm and seed, and not with the labels
+    #: Changes with whatever changes what is measured, apart from the algorithm and seed, and not with the labels
     key: str
 
     @property
@@ -140,20 +143,19 @@ def _expand(sweep: Mapping[str, Any]) -> list[Run]:
             raise ValueError(f"`{key}:` is missing or empty")
     seeds = sweep["seeds"]
     seeds = [_count(seed, "A seed", 0) for seed in seeds] if isinstance(seeds, list) else range(_count(seeds, "seeds"))
-    evaluation = (
-        _count(sweep.get("n_evaluations", 20), "n_evaluations"),
-        _count(sweep.get("eval_episodes", 10), "eval_episodes"),
-    )
+    shared_evaluation = {name: _count(sweep.get(name, default), name) for name, default in _EVALUATION.items()}
     cases: list[Run] = []
     for method, algo, env_id, demos, given in _cases(sweep):
         if (len(cases) + 1) * len(seeds) > MAX_RUNS:
             raise ValueError(f"A sweep may have {MAX_RUNS:,} runs at most")
         try:
+            n_evaluations, episodes, n_envs = (_count(given.pop(name, n), name) for name, n in shared_evaluation.items())
             settings = with_demo_source(algo, env_id, checked(algo, with_bundled(algo, env_id, given)))
         except ValueError as error:
             raise ValueError(f"{method} on {env_id}: {error}") from error
         contents = {name: _by_content(settings[name]) for name in settings.keys() & SOURCE_KEYS}
-        key = fingerprint([env_id, settings | contents, evaluation])
+        key = fingerprint([env_id, settings | contents, (n_evaluations, episodes)])
+        evaluation = n_evaluations, episodes, min(n_envs, episodes)
         cases.append(Run(method, demos, algo, env_id, 0, settings, *evaluation, _as_list(sweep.get("gym_packages")), key))
     # Seed by seed, so that a sweep stopped early has every case
     return [replace(case, seed=seed) for seed in dict.fromkeys(seeds) for case in cases]

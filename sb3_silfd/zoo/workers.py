@@ -48,6 +48,7 @@ def execute(run: Run, runs_folder: Path) -> Outcome:
                 seed=run.seed,
                 eval_freq=-(-run.settings["n_timesteps"] // run.n_evaluations),
                 n_eval_episodes=run.eval_episodes,
+                n_eval_envs=run.eval_envs,
                 verbose=1,
             )
             experiment.first_evaluation = 0

@@ -38,6 +38,25 @@ def expand(text):
     return read_sweep("sweep.yml")
 
 
+def test_a_method_or_an_env_may_be_evaluated_in_its_own_way():
+    runs = expand(
+        """
+        seeds: 1
+        eval_envs: 8
+        envs: {CartPole-v1: , Pendulum-v1: {eval_episodes: 4}}
+        methods: {ppo: , a2c: {n_evaluations: 1}}
+        """
+    )
+    assert [(run.n_evaluations, run.eval_episodes, run.eval_envs) for run in runs] == [
+        (20, 10, 8),
+        (20, 4, 4),
+        (1, 10, 8),
+        (1, 4, 4),
+    ]
+    with pytest.raises(ValueError, match="ppo on CartPole-v1: eval_envs must be a whole number"):
+        expand("{seeds: 1, envs: CartPole-v1, methods: {ppo: {eval_envs: 0}}}")
+
+
 def test_expansion_and_precedence():
     runs = expand(
         """
