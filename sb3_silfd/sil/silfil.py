@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
@@ -23,6 +24,8 @@ from sb3_silfd.sil.sil import SIL
 MIN_ROLLOUTS = 20
 #: A faithful clone fails to repeat a given demonstration within this budget with a chance of exp(-20)
 MAX_ROLLOUTS_PER_DEMO = 20
+#: A Gaussian clone averages rare behaviour away. So with Box actions, waiting for it is worth only this share of the steps.
+BOX_SEARCH_SHARE = 0.1
 
 
 @dataclass
@@ -37,8 +40,12 @@ class _Search:
     n_steps: int = 0
     next_check: float = 0
 
-    def add(self, episodes: list[Episode]) -> bool:
-        """Take finished episodes, and tell whether there are enough."""
+    def add(self, episodes: list[Episode], spread_will_do: bool) -> bool:
+        """
+        Take finished episodes, and tell whether there are enough.
+
+        :param spread_will_do: Ask only that the returns differ, and not that one stands out
+        """
         self.episodes += episodes
         self.returns += [float(np.sum(episode.rewards)) for episode in episodes]  # type: ignore[arg-type]
         n_rollouts, n_demos = len(self.episodes), 0 if self.demos is None else len(self.demos.episodes)
@@ -47,7 +54,9 @@ class _Search:
         if n_rollouts < max(MIN_ROLLOUTS, n_demos, self.next_check):
             return False
         self.next_check = 1.1 * n_rollouts
-        return has_standout(np.array(self.returns))
+        return has_standout(np.array(self.returns)) or (
+            spread_will_do and bool(np.ptp(np.quantile(self.returns, [0.25, 0.75])))
+        )
 
 
 class SILfIL(SIL):
@@ -56,7 +65,8 @@ class SILfIL(SIL):
     and pins those episodes. The rollouts count in ``num_timesteps``.
 
     It collects an episode for each demonstration, 20 at least, and then more until one beats the others. It gives up
-    at 20 episodes for each demonstration, at ``max_rollout_steps``, or at half of the steps given to ``learn``.
+    at 20 episodes for each demonstration, at ``max_rollout_steps``, or at half of the steps given to ``learn``;
+    with Box actions and returns that vary, at a tenth.
 
     :param demos: Anything that ``Demonstrations.load`` takes. Any rewards in them are ignored.
     :param il_policy: A ready imitator to roll out instead of a clone, in which case ``demos`` are optional: anything with
@@ -141,10 +151,12 @@ class SILfIL(SIL):
         if search.normalize is None:
             search.imitator, search.normalize = self._make_imitator(search.demos)
         halfway = (self.num_timesteps + self._total_timesteps) / 2
+        is_box = isinstance(self.action_space, spaces.Box)
+        patience = BOX_SEARCH_SHARE * (self._total_timesteps - self.num_timesteps) if is_box else np.inf
         for step in roll_out(self.env, search.imitator, search.normalize, self.max_rollout_steps):
             self.num_timesteps += self.n_envs
             search.n_steps += self.n_envs
-            finished = search.add(step.pop("episodes")) or search.n_steps >= self.max_rollout_steps
+            finished = search.add(step.pop("episodes"), search.n_steps >= patience) or search.n_steps >= self.max_rollout_steps
             self._user_callback.update_locals(step)
             go_on = self._user_callback.on_step()
             if not go_on or (search.episodes and (finished or self.num_timesteps >= halfway)):

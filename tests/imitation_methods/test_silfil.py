@@ -1,3 +1,5 @@
+from itertools import cycle
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -81,6 +83,23 @@ def test_the_search_keeps_to_its_budgets():
     assert len(pinned(search(None, max_rollout_steps=90))) == 30
     assert len(pinned(search(None, demos=make_demos(CHAIN, 1, 1, size=4)))) == 40
     assert len(pinned(search(None, total=150))) == 25
+
+
+class PaysTheAction(gym.Env):
+    observation_space = action_space = gym.spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action[0]), True, False, {}
+
+
+@pytest.mark.parametrize(("actions", "least", "most"), [([0, 1], 30, 33), ([0], 150, 150)])
+def test_with_box_actions_returns_that_vary_end_the_search_at_a_tenth(actions, least, most):
+    played = cycle(actions)
+    model = SILfIL("MlpPolicy", PaysTheAction(), il_policy=lambda _: [next(played)], **{**SMALL, "n_steps": 128})
+    assert least <= len(pinned(model.learn(300))) <= most
 
 
 def test_a_search_cut_short_goes_on_in_the_next_learn():
