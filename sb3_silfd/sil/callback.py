@@ -1,6 +1,5 @@
 """The self-imitation phase, as a callback."""
 
-from collections import deque
 from dataclasses import asdict
 from typing import Any
 
@@ -14,19 +13,17 @@ from torch import nn
 
 from sb3_silfd.common.bases import RECURRENT_ERROR
 from sb3_silfd.data.env_view import EnvView, FittedDemos
-from sb3_silfd.data.episode import Observations, join_observations, take_rows
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.collector import EpisodeCollector
 from sb3_silfd.sil.config import make_config
 from sb3_silfd.sil.imitator import Imitator
-from sb3_silfd.sil.progress import WINDOW, Progress
+from sb3_silfd.sil.progress import Progress
 from sb3_silfd.sil.report import DemoReport, DemoUsage
+from sb3_silfd.sil.starts import Starts
 from sb3_silfd.sil.warm_start import warm_start
 
 # The warm start waits until the untrained policy has shown what it earns: for this many episodes, or this many steps.
 TRIAL_EPISODES, TRIAL_STEPS = 4, 2048
-# Unlike a slice, this index copies, and so keeps no episode alive
-FIRST_ROW = np.zeros(1, int)
 
 
 class SILCallback(BaseCallback):
@@ -55,15 +52,13 @@ class SILCallback(BaseCallback):
         self.value_unit = 1.0
         #: The policy that played the pinned episodes, if the warm start may begin from its weights
         self.clone: nn.Module | None = None
+        self._starts = Starts()
         self._source, self._allow_pickle = demos, allow_pickle
         self._collector: EpisodeCollector | None = None
         self._rng: np.random.Generator | None = None
         # From which timestep on the warm start is due
         self._warm_start_at = 0 if self.config.warm_start_steps else np.inf
         self._rollout_ended = False
-        # The first observations of the latest episodes, and their values unless another episode has ended since
-        self._first_obs: deque[Observations] = deque(maxlen=WINDOW)
-        self._start_values: list[float] = []
         # Env steps over all `learn` calls; those that no phase has answered yet; and updates that are owed.
         self._timesteps = self._new_steps = 0
         self._credit = 0.0
@@ -140,8 +135,7 @@ class SILCallback(BaseCallback):
         ):
             self.buffer.add(episode, score)
             self.progress.add(score, self._timesteps)
-            self._first_obs.append(take_rows(episode.observations, FIRST_ROW))
-            self._start_values = []
+            self._starts.add(episode)
         return True
 
     # No hook follows the model's `train()`, and changing the weights before it would make its data off-policy.
@@ -166,9 +160,8 @@ class SILCallback(BaseCallback):
             return
         if self.config.fade:
             best = self.buffer.best_score
-            if self._first_obs and not self._start_values:
-                self._start_values = self._imitator().values(join_observations(np.concatenate, list(self._first_obs))).tolist()
-            effort = progress.effort(best, self._start_values) if progress.recent else 0.0
+            covered = self._starts.covered(self.buffer, progress.lowest, lambda obs: self._imitator().values(obs))
+            effort = progress.effort(best, covered) if progress.recent else 0.0
             self.buffer.min_score = progress.bar(best) if progress.recent else np.inf
         self.logger.record("sil/effort", effort)
         self._credit += self._new_steps * self.config.update_ratio * effort
@@ -212,8 +205,7 @@ class SILCallback(BaseCallback):
         imitator.view.hold_statistics()
         self.usage.add(self.buffer.demo_numbers(rows), self._timesteps)
         # Those returns were another policy's.
-        self.progress.recent, self._start_values, self._new_steps = [], [], 0
-        self._first_obs.clear()
+        self.progress.recent, self._new_steps = [], 0
         return True
 
     def _update(self, n_updates: int) -> None:

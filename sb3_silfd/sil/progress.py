@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
 #: Episodes whose mean return is the agent's level
 WINDOW = 32
-#: The share of those episodes whose starts count as good
-GOOD_STARTS = 0.25
 #: Returns this close, relative to their size, are a tie. Recordings and vector envs round rewards differently.
 TIE = 1e-5
 
@@ -43,22 +42,17 @@ class Progress:
         """The return that an episode must beat to be imitated: halfway from the agent's level to ``best``."""
         return max((self.level + best) / 2, self.level + TIE * abs(self.level))
 
-    def effort(self, best: float, start_values: Sequence[float] = ()) -> float:
+    def effort(self, best: float, covered: Sequence[bool] = ()) -> float:
         """
         From 1 down to 0: the square of the part of the way from the lowest level to ``best`` that is still ahead.
 
         Luck alone keeps ``best`` a little above the level for ever. Squaring makes that count for next to nothing.
-        And as the best episode probably had a good start, the agent is judged by its own good starts. Imitating
-        harder would not mend the others, and would hold these back.
 
-        :param start_values: What the critic makes of the first observations of the latest episodes
+        :param covered: For each of the latest episodes, whether the demonstrations cover its start. Failures from other
+            starts are left out: imitating harder would not mend them, and would hold the rest back.
         """
-        reached = self.level
-        if n_known := min(len(start_values), len(self.recent)):
-            values, returns = start_values[-n_known:], self.recent[-n_known:]
-            least = sorted(values)[int(n_known * (1 - GOOD_STARTS))]
-            good = [episode_return for value, episode_return in zip(values, returns, strict=True) if not value < least]
-            reached = max(reached, sum(good) / len(good))
+        counted = list(compress(reversed(self.recent), reversed(covered))) or self.recent
+        reached = max(self.level, sum(counted) / len(counted))
         gap = best - reached
         return (gap / (best - self.lowest)) ** 2 if gap > TIE * abs(self.level) else 0.0
 

@@ -69,18 +69,19 @@ def test_progress_by_hand():
 
 
 @pytest.mark.parametrize(
-    "start_values, reached",
+    "covered, reached",
     [
         ([], 4),
-        ([5] * 8, 4),  # all starts alike
-        ([0, 0, 0, 0, 0, 0, 1, 2], 7),  # the best quarter is the last two
-        ([2, 1, 0, 0, 0, 0, 0, 0], 4),  # starts that only look good do not count against the agent
-        ([0, 0, 1, 0], 6),  # after `load`, only the latest are known
+        ([False] * 8, 4),
+        ([False] * 6 + [True] * 2, 7),
+        ([True] * 2 + [False] * 6, 4),  # never less than the level
+        ([True, False], 6),  # after `load`, only the latest are known
+        ([True] * 4 + [False] * 7 + [True], 4),  # after the warm start, the earliest have no returns
     ],
 )
-def test_effort_judges_the_agent_by_its_good_starts(start_values, reached):
+def test_effort_leaves_out_starts_that_are_not_covered(covered, reached):
     progress = Progress([0, 0, 0, 6, 6, 6, 6, 8], lowest=0)
-    assert progress.effort(10, start_values) == pytest.approx(((10 - reached) / 10) ** 2)
+    assert progress.effort(10, covered) == pytest.approx(((10 - reached) / 10) ** 2)
 
 
 def test_which_held_out_gains_are_beyond_chance():
