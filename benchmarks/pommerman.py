@@ -24,7 +24,6 @@ PPO_KWARGS: dict[str, Any] = {
     "batch_size": 512,
     "n_epochs": 4,
     "gamma": 0.997,
-    "ent_coef": 0.01,
     "learning_rate": LinearSchedule(5e-4, 0.0, 1.0),
 }
 
@@ -67,7 +66,7 @@ def bc_then_ppo(env_id: str, seed: int) -> dict[str, float]:
 
 
 def ppo(env_id: str, seed: int) -> dict[str, float]:
-    return score(FastPPO("MlpPolicy", make_env(env_id), seed=seed, **PPO_KWARGS).learn(N_STEPS), env_id)
+    return score(FastPPO("MlpPolicy", make_env(env_id), ent_coef=0.01, seed=seed, **PPO_KWARGS).learn(N_STEPS), env_id)
 
 
 def silfd(env_id: str, seed: int, base: str = "ppo") -> dict[str, float]:

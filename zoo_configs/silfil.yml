@@ -37,7 +37,7 @@ SILfD/Pommerman-v0: &pommerman
   batch_size: 512
   n_epochs: 4
   gamma: 0.997
-  ent_coef: 0.01
+  ent_coef: 0.0  # with a bonus, a clone learns to rely on its noise, and stalls when it acts deterministically
   learning_rate: lin_5e-4
 
 SILfD/PommermanSmall-v0: *pommerman

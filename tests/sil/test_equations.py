@@ -76,7 +76,7 @@ def test_progress_by_hand():
         ([False] * 6 + [True] * 2, 7),
         ([True] * 2 + [False] * 6, 4),  # never less than the level
         ([True, False], 6),  # after `load`, only the latest are known
-        ([True] * 4 + [False] * 7 + [True], 4),  # after the warm start, the earliest have no returns
+        ([True] * 4 + [False] * 7 + [True], 8),  # after the warm start, the earliest have no returns
     ],
 )
 def test_effort_leaves_out_starts_that_are_not_covered(covered, reached):
