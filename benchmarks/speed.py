@@ -1,4 +1,4 @@
-"""Runs sb3_silfd and its peers in turn on the same cores, and prints the median ratios. Needs sbx-rl and cpprb."""
+"""Runs sb3_silfd and its peers in turn on the same cores, and prints the median ratios."""
 
 import argparse
 import json
@@ -15,8 +15,12 @@ import torch as th
 from stable_baselines3 import A2C
 
 from benchmarks.speed_buffer import memory, sampling, scaling
+from benchmarks.speed_command import command
+from benchmarks.speed_imitation import cloning, decision_transformer, online
+from benchmarks.speed_off_policy import CLONING, IMAGES, off_policy
 from benchmarks.speed_timing import Figure, Stopwatch
 from benchmarks.speed_training import ReachEnv, fast_path, silfd
+from sb3_silfd import DDPGfD, DQfD
 from sb3_silfd.common.files import atomic_write
 
 
@@ -44,11 +48,12 @@ def imports(watch: Stopwatch) -> list[Figure]:
     ]
 
 
-_ONE_ENV = {"n_envs": 1, "steps": 20_480, "targets": {"SB3": 2.5, "SBX": 2}}
-_MANY_ENVS = {"n_envs": 16, "steps": 81_920, "targets": {"SB3": 2, "SBX": 1.5}, "n_steps": 256, "batch_size": 256}
-_A2C = {"n_envs": 1, "steps": 10_000, "targets": {"SB3": 2}, "base": A2C}
-_CHEETAH = {"n_envs": 8, "steps": 40_960, "targets": {"SB3": 2}, "n_steps": 256, "batch_size": 256}
+_ONE_ENV = {"n_envs": 1, "steps": 8192, "targets": {"SB3": 2.5, "SBX": 2}}
+_MANY_ENVS = {"n_envs": 16, "steps": 32_768, "targets": {"SB3": 2, "SBX": 1.5}, "n_steps": 256, "batch_size": 256}
+_A2C = {"n_envs": 1, "steps": 4000, "targets": {"SB3": 2}, "base": A2C}
+_CHEETAH = {"n_envs": 8, "steps": 24_576, "targets": {"SB3": 2}, "n_steps": 256, "batch_size": 256}
 _IMAGES = {"n_envs": 4, "steps": 1024, "targets": {"SB3": 0.85}, "policy": "CnnPolicy", "n_steps": 64}
+_SMALL, _LARGE = {"width": 64, "n_demos": 10}, {"width": 512, "n_demos": 5000}
 
 ROWS: dict[str, Callable[[Stopwatch], list[Figure]]] = {
     "CartPole, 1 env": partial(silfd, env_id="CartPole-v1", **_ONE_ENV),
@@ -66,6 +71,22 @@ ROWS: dict[str, Callable[[Stopwatch], list[Figure]]] = {
     "SIL with a buffer of 10M": scaling,
     "Buffer memory": memory,
     "Import": imports,
+    "BC, small": partial(cloning, steps=500, **_SMALL),
+    "BC, large": partial(cloning, steps=200, **_LARGE),
+    "Decision Transformer, small": partial(decision_transformer, steps=50, width=64, n_layers=2, n_demos=10),
+    "Decision Transformer, large": partial(decision_transformer, steps=15, width=128, n_layers=3, n_demos=5000),
+    "Online imitation, small": partial(online, steps=8192, bc_steps=500, **_SMALL),
+    "Online imitation, large": partial(online, steps=2048, bc_steps=200, **_LARGE),
+    "DQfD, 64x64": partial(off_policy, algorithm=DQfD, net_arch=[64, 64], batch_size=64, steps=1000),
+    "DQfD, 256x256": partial(off_policy, algorithm=DQfD, net_arch=[256, 256], batch_size=128, steps=600),
+    "DQfD, images": partial(off_policy, algorithm=DQfD, net_arch=[], batch_size=32, steps=24, task=IMAGES),
+    "DDPGfD, 64x64": partial(off_policy, algorithm=DDPGfD, net_arch=[64, 64], batch_size=128, steps=200),
+    "DDPGfD with cloning, 64x64": partial(
+        off_policy, algorithm=DDPGfD, net_arch=[64, 64], batch_size=128, steps=200, **CLONING
+    ),
+    "DDPGfD, 400x300": partial(off_policy, algorithm=DDPGfD, net_arch=[400, 300], batch_size=256, steps=50),
+    "Command, small": partial(command, **_SMALL),
+    "Command, large": partial(command, **_LARGE),
 }
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,12 @@ class Stopwatch:
         """Seconds. On one core they are CPU time, which other work on the machine disturbs less than the wall clock."""
         return time.process_time() if self.cores == 1 else time.perf_counter()
 
-    def in_turn(self, contestants: dict[str, Callable[..., float]]) -> dict[str, list[float]]:
+    def seconds(self, work: Callable[[], object]) -> float:
+        start = self.now()
+        work()
+        return self.now() - start
+
+    def in_turn(self, contestants: dict[str, Callable[..., Any]]) -> dict[str, Any]:
         """Each contestant's measurements, one per round. The round's number is passed as ``seed``."""
         rounds = [{name: measure(seed=seed) for name, measure in contestants.items()} for seed in range(self.repeats)]
         return {name: [results[name] for results in rounds] for name in contestants}
