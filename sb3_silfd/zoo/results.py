@@ -84,3 +84,17 @@ def read_results(*sources: str | Path) -> pd.DataFrame:
             raise FileNotFoundError(f"{source} holds no {FILE_NAME}, which a finished `train` or `sweep` writes")
         paths += found
     return pd.concat([_read_file(path) for path in dict.fromkeys(paths)], ignore_index=True)
+
+
+def read_outcomes(path: Path) -> dict[str, dict[str, Any]]:
+    """The outcomes that :func:`run_rows` was given for a file's finished runs, by the run's name."""
+    outcomes = {}
+    for _, rows in _read_file(path).groupby("key"):
+        last = rows.iloc[-1]
+        if last["status"] == "finished":
+            outcomes[last["run"]] = {
+                "curve": rows[["timesteps", "seconds", "return", "success_rate"]].to_dict("records"),
+                "versions": dict(pin.split("==") for pin in last["versions"].split()),
+                **last[["demo_mean", "demo_best"]],
+            }
+    return outcomes

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from sb3_silfd.common.files import atomic_write
-from sb3_silfd.zoo.results import FILE_NAME, run_rows, write_results
+from sb3_silfd.zoo.results import FILE_NAME, read_outcomes, run_rows, write_results
 from sb3_silfd.zoo.sweep_file import Run
 from sb3_silfd.zoo.workers import LOG_NAME, Outcome, run_locally, run_on_ray
 
@@ -24,9 +24,9 @@ class Sweep:
     def __init__(self, runs: Sequence[Run], output: Path):
         self.runs, self.output = runs, output
         self.runs_folder = output.resolve() / "runs"
-        self.outcomes: dict[str, Outcome] = {
-            run.name: json.loads(self._record(run).read_bytes()) for run in runs if self._record(run).is_file()
-        }
+        # The results file may have come without `runs/`, as from version control
+        self.outcomes: dict[str, Outcome] = read_outcomes(output / FILE_NAME) if (output / FILE_NAME).is_file() else {}
+        self.outcomes |= {run.name: json.loads(self._record(run).read_bytes()) for run in runs if self._record(run).is_file()}
 
     def _record(self, run: Run) -> Path:
         # Beside the run's folder, which a rerun empties

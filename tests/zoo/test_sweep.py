@@ -152,6 +152,12 @@ def test_sweep_survives_failures_and_resumes(cli, demo_file):
     assert list(after["status"]) == ["finished"] * 6 and after.loc[("SILfD", 7), "seconds"] == row["seconds"]
     assert "6 finished, 0 to do" in cli("sweep sweep.yml").out
 
+    # The results file alone is enough to go on from, and none of it is lost
+    kept = Path("results/sweep/results.csv").read_text()
+    shutil.rmtree("results/sweep/runs")
+    assert "3 finished, 0 to do" in cli("sweep sweep.yml --only PPO").out
+    assert Path("results/sweep/results.csv").read_text() == kept
+
 
 def test_a_cluster_that_is_not_there_is_one_line(cli, demo_file):
     demo_file()
