@@ -144,7 +144,7 @@ def test_l2_leaves_unused_weights_clear_of_subnormal_numbers():
     weight = th.nn.Parameter(th.tensor([1e-3]))
     optimizer = th.optim.Adam([weight], fused=True)
     for _ in range(1000):
-        model._optimize(optimizer, 0 * weight.sum())
+        model._optimize(None, optimizer, 0 * weight.sum())
     assert 1e-12 < weight.abs() < 1e-6
 
 

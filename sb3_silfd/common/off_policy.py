@@ -13,6 +13,8 @@ from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, Rol
 
 from sb3_silfd.common.base import DemoAlgorithm
 from sb3_silfd.common.checks import as_number
+from sb3_silfd.common.fast.off_policy import FusedNetwork, Networks
+from sb3_silfd.common.fast.vec_env import fast_stepping
 from sb3_silfd.common.schedules import ScheduleLike, make_schedule
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
 from sb3_silfd.data.env_view import EnvView, FittedDemos
@@ -48,7 +50,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
     """
     Comes before ``DQN`` or ``DDPG`` among a class's bases. The subclasses document the arguments.
 
-    A subclass implements ``train`` with ``_draw_batch`` and ``_optimize``.
+    A subclass implements ``_optimizers``, and ``train`` with ``_networks``, ``_draw_batch`` and ``_optimize``.
     """
 
     replay_buffer: DemoReplayBuffer | None  # type: ignore[assignment]
@@ -88,6 +90,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         self._had_demos = False
         self._largest_return = 0.0
         self._view: EnvView | None = None
+        self._cached_networks: Networks | None = None
 
     def _choose_policy_defaults(self, has_demos: bool) -> None:
         """Complete a new model's ``policy_kwargs``. A loaded model has them already."""
@@ -216,7 +219,8 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         self.train(self.pretrain_steps, self.batch_size)
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
-        rollout = super().collect_rollouts(*args, **kwargs)
+        with fast_stepping(self.env):
+            rollout = super().collect_rollouts(*args, **kwargs)
         if not rollout.continue_training:
             # The env took a step that SB3 did not store, so going on needs a reset.
             self._last_obs = None
@@ -281,11 +285,32 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
             return th.from_numpy(data).to(self.device, memory_format=th.channels_last)
         return th.from_numpy(data).to(self.device)
 
-    def _optimize(self, optimizer: th.optim.Optimizer, loss: th.Tensor, max_grad_norm: float | None = None) -> None:
+    def _optimizers(self) -> dict[str, th.optim.Optimizer]:
+        """By the policy's name for the network that each trains."""
+        raise NotImplementedError
+
+    def _networks(self, to_train: bool = False) -> Networks:
+        """What to call in place of the policy's networks. Callbacks may change those, so ask anew after each env step."""
+        networks = self._cached_networks
+        if networks is None or not networks.is_current(self.policy, self._optimizers() if to_train else None):
+            networks = self._cached_networks = Networks(self.policy, self._optimizers())
+        return networks
+
+    def _begin_updates(self) -> Networks:
+        networks = self._networks(to_train=True)
+        if not networks.is_fused:  # plain MLPs are the same in both modes, and switching is slow
+            self.policy.set_training_mode(True)
+        self._update_learning_rate(list(self._optimizers().values()))
+        return networks
+
+    def _optimize(
+        self, network: Any, optimizer: th.optim.Optimizer, loss: th.Tensor, max_grad_norm: float | None = None
+    ) -> None:
         """Take a step on ``loss + l2_weight * sum(parameter ** 2)``, for the optimizer's parameters alone."""
-        parameters = [
-            parameter for group in optimizer.param_groups for parameter in group["params"] if parameter.requires_grad
-        ]
+        if isinstance(network, FusedNetwork):
+            parameters: list[Any] = network.parameters()
+        else:
+            parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
         for parameter in parameters:
             parameter.grad = None
         loss.backward(inputs=parameters)
@@ -295,6 +320,9 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
             with th.no_grad():
                 offsets = th._foreach_sub(reached, L2_CENTER)
                 th._foreach_add_([parameter.grad for parameter in reached], offsets, alpha=2 * self.l2_weight)
+        if isinstance(network, FusedNetwork):
+            network.step(optimizer, max_grad_norm)
+            return
         if max_grad_norm is not None:
             th.nn.utils.clip_grad_norm_(parameters, max_grad_norm, foreach=True)
         optimizer.step()
@@ -322,4 +350,4 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         self._had_demos |= buffer.n_demos > 0
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_view", "_last_stored_obs", "_beta_schedule"]
+        return [*super()._excluded_save_params(), "_view", "_cached_networks", "_last_stored_obs", "_beta_schedule"]

@@ -9,9 +9,10 @@ import torch as th
 from stable_baselines3 import DDPG
 from stable_baselines3.common.noise import ActionNoise, OrnsteinUhlenbeckActionNoise, VectorizedActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.utils import polyak_update
+from stable_baselines3.common.utils import obs_as_tensor, polyak_update
 from stable_baselines3.td3.policies import CnnPolicy, TD3Policy
 
+from sb3_silfd.common.fast.off_policy import Networks
 from sb3_silfd.common.off_policy import Batch, DemoOffPolicyAlgorithm
 from sb3_silfd.common.schedules import ScheduleLike, make_schedule
 from sb3_silfd.data.episode import Observations, take_rows
@@ -200,10 +201,20 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):
         self._panel_starts |= dones
         return {**rows, "labels": self._labels, "label_weights": self._label_weights}
 
+    def _own_action(self, learning_starts: int, noise: ActionNoise, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
+        if self.num_timesteps < learning_starts or not (nets := self._networks()).is_fused:
+            return super()._sample_action(learning_starts, noise, n_envs)
+        # The checks and mode switches of `predict` would cost more than the network does
+        assert self._last_obs is not None
+        with th.no_grad():
+            scaled = nets.actor(obs_as_tensor(self._last_obs, self.device)).numpy()
+        scaled = (scaled.reshape(n_envs, *(self.action_space.shape or ())) + noise()).clip(-1, 1)
+        return self.policy.unscale_action(scaled), scaled
+
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        action, buffer_action = super()._sample_action(learning_starts, action_noise or self._default_noise, n_envs)
+        action, buffer_action = self._own_action(learning_starts, action_noise or self._default_noise, n_envs)
         self._labels, self._label_weights = np.zeros_like(buffer_action).reshape(n_envs, -1), np.zeros(n_envs)
         probability = self._teacher_schedule(self._current_progress_remaining)
         clones = self.clone_teachers and self._bc_schedule(self._current_progress_remaining) > 0
@@ -222,43 +233,47 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):
         self.logger.record_mean("rollout/teacher_consensus", float(agreement.mean()))
         return self.policy.unscale_action(buffer_action), buffer_action
 
+    def _optimizers(self) -> dict[str, th.optim.Optimizer]:
+        return {"actor": self.actor.optimizer, "critic": self.critic.optimizer}
+
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        self.policy.set_training_mode(True)
-        self._update_learning_rate([self.actor.optimizer, self.critic.optimizer])
+        nets = self._begin_updates()
         demo_ratio = None if self._ratio_schedule is None else self._ratio_schedule(self._current_progress_remaining)
-        networks: list[th.Tensor] = [*self.actor.parameters(), *self.critic.parameters()]
-        targets: list[th.Tensor] = [*self.actor_target.parameters(), *self.critic_target.parameters()]
+        networks: list[th.Tensor] = [*nets.actor.parameters(), *nets.critic.parameters()]
+        targets: list[th.Tensor] = [*nets.actor_target.parameters(), *nets.critic_target.parameters()]
         updates = []
         for _ in range(gradient_steps):
             batch = self._draw_batch(batch_size, demo_ratio)
-            updates.append(self._update_critic(batch) | self._update_actor(batch) | {"demo_share": batch.demo_share})
+            updates.append(
+                self._update_critic(nets, batch) | self._update_actor(nets, batch) | {"demo_share": batch.demo_share}
+            )
             with th.no_grad():
                 th._foreach_lerp_(targets, networks, self.tau)
             polyak_update(self.actor_batch_norm_stats, self.actor_batch_norm_stats_target, 1.0)
             polyak_update(self.critic_batch_norm_stats, self.critic_batch_norm_stats_target, 1.0)
         self._record_updates(updates)
 
-    def _update_critic(self, batch: Batch) -> dict[str, float]:
+    def _update_critic(self, nets: Networks, batch: Batch) -> dict[str, float]:
         with th.no_grad():
             next_values = reduce(
-                th.minimum, self.critic_target(batch.next_observations, self.actor_target(batch.next_observations))
+                th.minimum, nets.critic_target(batch.next_observations, nets.actor_target(batch.next_observations))
             )
             targets = th.addcmul(batch.returns, batch.discounts, next_values.view(2, -1))
 
-        actions = batch.actions.requires_grad_()
-        q_values = self.critic(batch.observations, actions)
+        actions = batch.actions.requires_grad_(self.priority_alpha > 0)
+        q_values = nets.critic(batch.observations, actions)
         td_errors = [targets - q_value.T for q_value in q_values]
         if self.priority_alpha > 0:
             (gradients,) = th.autograd.grad(q_values[0], actions, th.ones_like(q_values[0]), retain_graph=True)
             new_priorities = priorities(td_errors[0].detach()[0], gradients, self.action_gradient_weight)
             self._ensure_buffer().update_priorities(batch.rows, new_priorities.cpu().numpy())
         loss = reduce(th.add, [critic_loss(errors, batch.weights, self.n_step_weight) for errors in td_errors])
-        self._optimize(self.critic.optimizer, loss)
+        self._optimize(nets.critic, self.critic.optimizer, loss)
         return {"critic_loss": loss.item()}
 
-    def _update_actor(self, batch: Batch) -> dict[str, float]:
-        actions = self.actor(batch.observations)
-        q_values = self.critic.q1_forward(batch.observations, actions).squeeze(1)  # type: ignore[arg-type]
+    def _update_actor(self, nets: Networks, batch: Batch) -> dict[str, float]:
+        actions = nets.actor(batch.observations)
+        q_values = nets.critic.q1_forward(batch.observations, actions).squeeze(1)
         loss = q_values @ (batch.weights / -len(batch.rows))
         figures = {"actor_loss": loss.item()}
         if (bc_weight := self._bc_schedule(self._current_progress_remaining)) > 0:
@@ -266,11 +281,11 @@ class DDPGfD(DemoOffPolicyAlgorithm, DDPG):
             weights = batch.weights * label_weights
             if self.q_filter:
                 with th.no_grad():
-                    weights *= self.critic.q1_forward(batch.observations, labels).squeeze(1) > q_values  # type: ignore[arg-type]
+                    weights *= nets.critic.q1_forward(batch.observations, labels).squeeze(1) > q_values
             cloning = cloning_loss(actions, labels, weights, counted=label_weights > 0)
             loss = th.add(loss, cloning, alpha=bc_weight)
             figures["bc_loss"] = cloning.item()
-        self._optimize(self.actor.optimizer, loss)
+        self._optimize(nets.actor, self.actor.optimizer, loss)
         return figures
 
     def learn(

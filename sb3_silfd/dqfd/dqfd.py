@@ -10,6 +10,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import obs_as_tensor, polyak_update
 from stable_baselines3.dqn.policies import DQNPolicy
 
+from sb3_silfd.common.fast.off_policy import Networks
 from sb3_silfd.common.off_policy import Batch, DemoOffPolicyAlgorithm
 from sb3_silfd.common.schedules import ScheduleLike, make_schedule
 from sb3_silfd.dqfd.losses import double_q_values, margin_losses, td_losses
@@ -116,8 +117,9 @@ class DQfD(DemoOffPolicyAlgorithm, DQN):
             return super()._sample_action(learning_starts, action_noise, n_envs)
         # Each env explores on its own. The checks and mode switches of `predict` would cost more than the network does.
         assert self._last_obs is not None
+        nets, obs = self._networks(), obs_as_tensor(self._last_obs, self.device)
         with th.no_grad():
-            actions = self.policy._predict(obs_as_tensor(self._last_obs, self.device)).cpu().numpy()
+            actions = nets.q_net(obs).numpy().argmax(axis=1) if nets.is_fused else self.policy._predict(obs).cpu().numpy()
         for index in range(n_envs):
             if np.random.random() < self.exploration_rate:
                 actions[index] = self.action_space.sample()
@@ -130,23 +132,25 @@ class DQfD(DemoOffPolicyAlgorithm, DQN):
             polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), self.tau)
             polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
 
-    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        self.policy.set_training_mode(True)
-        self._update_learning_rate(self.policy.optimizer)
-        self._record_updates([self._update(self._draw_batch(batch_size)) for _ in range(gradient_steps)])
+    def _optimizers(self) -> dict[str, th.optim.Optimizer]:
+        return {"q_net": self.policy.optimizer}
 
-    def _update(self, batch: Batch) -> dict[str, float]:
+    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        nets = self._begin_updates()
+        self._record_updates([self._update(nets, self._draw_batch(batch_size)) for _ in range(gradient_steps)])
+
+    def _update(self, nets: Networks, batch: Batch) -> dict[str, float]:
         with th.no_grad():
-            next_values = double_q_values(self.q_net(batch.next_observations), self.q_net_target(batch.next_observations))
+            next_values = double_q_values(nets.q_net(batch.next_observations), nets.q_net_target(batch.next_observations))
             targets = th.addcmul(batch.returns, batch.discounts, next_values.view(2, -1))
 
-        q_values = self.q_net(batch.observations)
+        q_values = nets.q_net(batch.observations)
         q_taken = q_values.gather(1, batch.actions).squeeze(1)
         margins = margin_losses(q_values, batch.actions, self._to_torch(batch.is_demo), self.margin)
         # The 1-step, n-step and large-margin terms
         terms = th.cat([td_losses(q_taken, targets), margins[None]]) @ (batch.weights / len(batch.rows))
         loss = terms @ terms.new_tensor([1.0, self.n_step_weight, self._margin_schedule(self._current_progress_remaining)])
-        self._optimize(self.policy.optimizer, loss, self.max_grad_norm)
+        self._optimize(nets.q_net, self.policy.optimizer, loss, self.max_grad_norm)
 
         self._ensure_buffer().update_priorities(batch.rows, (targets[0] - q_taken.detach()).abs().cpu().numpy())
         figures = dict(zip(("td_loss", "n_step_loss", "margin_loss"), terms.tolist(), strict=True))

@@ -10,8 +10,8 @@ from sb3_silfd.common.fast.distributions import Categorical, Gaussian, Masks
 from sb3_silfd.common.fast.network import Network
 
 
-class _Node(th.autograd.Function):
-    """Attaches results that are already computed to the graph."""
+class Node(th.autograd.Function):
+    """Attaches results that are already computed to the graph. ``gradient`` takes theirs, and gives that of ``leaf``."""
 
     @staticmethod
     def forward(ctx: Any, leaf: th.Tensor, results: tuple[np.ndarray, ...], gradient: Callable[..., th.Tensor]) -> Any:
@@ -37,7 +37,7 @@ def heads(network: Network, obs: th.Tensor) -> tuple[th.Tensor, ...]:
         return network.gradient((actor_backward, output_grad), (critic_backward, values_grad), log_std_grad)
 
     log_std = [network.distribution.log_std.copy()] if isinstance(network.distribution, Gaussian) else []
-    return _Node.apply(network.flat.leaf, (values, output, *log_std), gradient)
+    return Node.apply(network.flat.leaf, (values, output, *log_std), gradient)
 
 
 def evaluate_actions(
@@ -60,4 +60,4 @@ def evaluate_actions(
             output_grad, log_std_grad = evaluation.backward(*arrays)
         return network.gradient((actor_backward, output_grad), (critic_backward, values_grad), log_std_grad)
 
-    return _Node.apply(network.flat.leaf, (values, evaluation.log_prob, evaluation.entropy), gradient)
+    return Node.apply(network.flat.leaf, (values, evaluation.log_prob, evaluation.entropy), gradient)

@@ -124,8 +124,8 @@ def mlp(x: np.ndarray, weights: np.ndarray, layout: np.ndarray, tape: np.ndarray
 @kernel
 def mlp_backward(
     grads: np.ndarray, features: np.ndarray, weights: np.ndarray, layout: np.ndarray, tape: np.ndarray, grad: np.ndarray
-) -> None:
-    """From ``grad`` at the output of ``mlp``, fill in ``grads``, which comes as zeros laid out like ``weights``."""
+) -> np.ndarray:
+    """From ``grad`` at the output of ``mlp``, fill in ``grads`` (zeros laid out like ``weights``), and give the inputs'."""
     n_rows, position = len(features), len(tape)
     for layer in range(len(layout) - 1, -1, -1):
         n_inputs, width = layout[layer - 1, 2] if layer else features.shape[1], layout[layer, 2]
@@ -143,3 +143,4 @@ def mlp_backward(
                     weight_grad[j, k] += factor * x[i, k]
                     x_grad[i, k] += factor * weight[j, k]
         grad = x_grad
+    return grad

@@ -4,35 +4,14 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from sb3_contrib.common.maskable.distributions import MaskableCategoricalDistribution
 from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
-from stable_baselines3.common.preprocessing import is_image_space, preprocess_obs
-from stable_baselines3.common.torch_layers import FlattenExtractor, MlpExtractor
-from torch import nn
+from stable_baselines3.common.torch_layers import MlpExtractor
 
-from sb3_silfd.common.fast import kernels
 from sb3_silfd.common.fast.distributions import Categorical, Gaussian
 from sb3_silfd.common.fast.flat import FlatParameters
+from sb3_silfd.common.fast.layers import Features, Stack, has_only, has_plain_features, stack_of
 from sb3_silfd.common.fast.tower import Backward, Tower
-from sb3_silfd.common.standardize import CLIP, StandardizeExtractor
-
-_ACTIVATIONS = {nn.Tanh: kernels.TANH, nn.ReLU: kernels.RELU, nn.Identity: kernels.IDENTITY}
-
-
-def _stack(n_inputs: int, hidden: nn.Module, head: nn.Module) -> list[tuple[Any, int]] | None:
-    """Each linear layer with its activation, or None if the modules are anything else or do not fit together."""
-    if type(hidden) is not nn.Sequential or len(hidden) % 2:
-        return None
-    modules, stack = [*hidden, head, nn.Identity()], []
-    for linear, activation in zip(modules[::2], modules[1::2], strict=True):
-        if type(linear) is not nn.Linear or type(activation) not in _ACTIVATIONS:
-            return None
-        if linear.bias is None or linear.weight.shape != (len(linear.bias), n_inputs):
-            return None
-        stack.append((linear, _ACTIVATIONS[type(activation)]))
-        n_inputs = len(linear.bias)
-    return stack
 
 
 class Network:
@@ -44,18 +23,10 @@ class Network:
     :param critic: The layers of its critic
     """
 
-    def __init__(self, policy: Any, actor: list[tuple[Any, int]], critic: list[tuple[Any, int]]):
+    def __init__(self, policy: Any, actor: Stack, critic: Stack):
         self.flat = FlatParameters(list(policy.parameters()))
         self.actor, self.critic = Tower(actor, self.flat), Tower(critic, self.flat)
-
-        self.space, self.normalize_images = policy.observation_space, policy.normalize_images
-        self.needs_preprocessing = not isinstance(self.space, (spaces.Box, spaces.MultiBinary)) or is_image_space(self.space)
-        extractor = policy.features_extractor
-        self.n_features = extractor.features_dim
-        if type(extractor) is StandardizeExtractor:
-            self.statistics = (extractor.mean.numpy(), extractor.scale.numpy(), float(CLIP))
-        else:
-            self.statistics = (np.zeros(self.n_features, np.float32), np.ones(self.n_features, np.float32), np.inf)
+        self.features = Features(policy)
 
         #: None for the distributions that have no counterpart here
         self.distribution: Gaussian | Categorical | None = None
@@ -74,38 +45,21 @@ class Network:
         """The network of a plain float32 MLP policy on the CPU, and None for any other."""
         extractor = policy.features_extractor
         if (
-            type(extractor) not in (FlattenExtractor, StandardizeExtractor)
+            not has_plain_features(policy)
             or not (extractor is policy.pi_features_extractor is policy.vf_features_extractor)
-            or any(buffer.shape != (extractor.features_dim,) for buffer in extractor.buffers())
-            or isinstance(policy.observation_space, spaces.Dict)
             or type(policy.mlp_extractor) is not MlpExtractor
         ):
             return None
-        actor = _stack(extractor.features_dim, policy.mlp_extractor.policy_net, policy.action_net)
-        critic = _stack(extractor.features_dim, policy.mlp_extractor.value_net, policy.value_net)
-        if actor is None or critic is None:
+        actor = stack_of(extractor.features_dim, policy.mlp_extractor.policy_net, policy.action_net)
+        critic = stack_of(extractor.features_dim, policy.mlp_extractor.value_net, policy.value_net)
+        log_std = [policy.log_std] if type(policy.action_dist) is DiagGaussianDistribution else []
+        # Other parameters mean tied weights, gSDE or additions by the user
+        if actor is None or critic is None or not has_only(policy, [actor, critic], *log_std):
             return None
-        # Any other count means tied weights, gSDE or parameters added by the user
-        expected = [parameter for linear, _ in actor + critic for parameter in (linear.weight, linear.bias)]
-        if type(policy.action_dist) is DiagGaussianDistribution:
-            if policy.log_std.shape != policy.action_net.bias.shape:
-                return None
-            expected.append(policy.log_std)
-        if sorted(map(id, expected)) != sorted(map(id, policy.parameters())):
-            return None
-        if not all(t.is_cpu and t.dtype == th.float32 and not t.is_shared() for t in (*expected, *extractor.buffers())):
+        if log_std and policy.log_std.shape != actor[-1][0].bias.shape:
             return None
         with th.inference_mode(False):
             return cls(policy, actor, critic)
-
-    def features(self, obs: th.Tensor) -> np.ndarray:
-        """What the features extractor gives for a batch of observations."""
-        if self.needs_preprocessing:
-            obs = preprocess_obs(obs, self.space, self.normalize_images)  # type: ignore[assignment]
-        inputs = np.ascontiguousarray(obs.numpy(), np.float32)
-        if inputs.ndim < 2 or inputs.size != len(inputs) * self.n_features:
-            raise ValueError(f"Expected a batch of observations with {self.n_features} features, got shape {inputs.shape}")
-        return kernels.standardize(inputs.reshape(len(inputs), self.n_features), *self.statistics)
 
     def gradient(
         self,

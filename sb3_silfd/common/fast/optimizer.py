@@ -54,6 +54,14 @@ def _adaptive_step(
                 weights[i] -= step_size * mean / (np.sqrt(square) * correction + np.float32(eps))
 
 
+def trains_alike(optimizer: th.optim.Optimizer, parameters: list[th.nn.Parameter]) -> bool:
+    """Whether these are just the optimizer's parameters, and none is frozen or has a hook on its gradient."""
+    optimized = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+    return optimized == set(map(id, parameters)) and all(
+        p.requires_grad and not (p._backward_hooks or p._post_accumulate_grad_hooks) for p in parameters
+    )
+
+
 @contextmanager
 def torch_fused_steps(optimizer: th.optim.Optimizer) -> Iterator[None]:
     """For networks without a flat vector: have Adam use torch's own fused kernel on the CPU, unless the user chose one."""

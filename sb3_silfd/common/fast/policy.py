@@ -14,7 +14,7 @@ from torch import nn
 from sb3_silfd.common.fast import autograd
 from sb3_silfd.common.fast.distributions import Masks
 from sb3_silfd.common.fast.network import Network
-from sb3_silfd.common.fast.optimizer import FlatStepper, torch_fused_steps
+from sb3_silfd.common.fast.optimizer import FlatStepper, torch_fused_steps, trains_alike
 from sb3_silfd.common.fast.snapshot import Snapshot, has_inner_hooks
 
 
@@ -159,14 +159,6 @@ class FastMaskablePolicy(_FastPolicy, MaskableActorCriticPolicy):
     """``MaskableActorCriticPolicy`` with less overhead. It takes the same arguments and has the same ``state_dict``."""
 
 
-def _trains_alike(optimizer: th.optim.Optimizer, parameters: list[nn.Parameter]) -> bool:
-    """Whether these are just the optimizer's parameters, and none is frozen or has a hook on its gradient."""
-    optimized = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
-    return optimized == set(map(id, parameters)) and all(
-        p.requires_grad and not (p._backward_hooks or p._post_accumulate_grad_hooks) for p in parameters
-    )
-
-
 @contextmanager
 def fused_updates(
     policy: Any, optimizer: th.optim.Optimizer | None = None, max_grad_norm: float | None = None
@@ -187,7 +179,7 @@ def fused_updates(
     """
     optimizer = optimizer or policy.optimizer
     network = policy._cache.refresh(policy) if isinstance(policy, _FastPolicy) else None
-    if network is None or not _trains_alike(optimizer, network.flat.parameters):
+    if network is None or not trains_alike(optimizer, network.flat.parameters):
         with torch_fused_steps(optimizer):
             yield
         return

@@ -9,9 +9,11 @@ import torch as th
 
 from sb3_silfd.common.fast import kernels
 from sb3_silfd.common.fast.flat import FlatParameters
+from sb3_silfd.common.fast.layers import Stack
 
-#: Takes the gradient at a tower's output, and writes those of its parameters into ``FlatParameters.grads``, which is zero
-Backward = Callable[[np.ndarray], None]
+#: Takes the gradient at a tower's output, and writes those of its parameters into ``FlatParameters.grads``, which is zero.
+#: With ``of_inputs=True`` it returns the gradient of the inputs instead.
+Backward = Callable[..., Any]
 
 # Multiplications in a forward pass up to which plain loops beat a call to BLAS per layer
 _MAX_LOOP_WORK = 300_000
@@ -30,13 +32,13 @@ class _Layer(NamedTuple):
 
 class Tower:
     """
-    The actor or the critic.
+    One MLP.
 
     :param stack: Linear layers and their activations
     :param flat: The vector that holds their parameters
     """
 
-    def __init__(self, stack: list[tuple[Any, int]], flat: FlatParameters):
+    def __init__(self, stack: Stack, flat: FlatParameters):
         self.flat = flat
         self.layers = []
         self.owned = np.zeros_like(flat.reached)
@@ -55,7 +57,7 @@ class Tower:
         """The output for a batch of features, and its backward pass."""
         if len(features) <= self.max_loop_rows:
             arguments = (features, self.flat.weights, self.layout, np.empty(len(features) * self.n_units, np.float32))
-            return kernels.mlp(*arguments), partial(kernels.mlp_backward, self.flat.grads, *arguments)
+            return kernels.mlp(*arguments), partial(self._loop_backward, arguments)
         tape, tensor = [], th.from_numpy(features)
         for layer in self.layers:
             inputs, tensor = tensor, th.mm(tensor, layer.transposed_weight)
@@ -64,10 +66,20 @@ class Tower:
             tape.append((inputs, outputs))
         return outputs, partial(self._backward, tape)
 
-    def _backward(self, tape: list[tuple[th.Tensor, np.ndarray]], output_grad: np.ndarray) -> None:
+    def _loop_backward(self, arguments: Any, output_grad: np.ndarray, of_inputs: bool = False) -> np.ndarray:
+        grads = np.zeros_like(self.flat.grads) if of_inputs else self.flat.grads
+        return kernels.mlp_backward(grads, *arguments, output_grad)
+
+    def _backward(
+        self, tape: list[tuple[th.Tensor, np.ndarray]], output_grad: np.ndarray, of_inputs: bool = False
+    ) -> np.ndarray:
         grad = th.from_numpy(output_grad)
         for depth in reversed(range(len(tape))):
             layer, (inputs, outputs) = self.layers[depth], tape[depth]
+            if of_inputs:
+                kernels.activate_backward(grad.numpy(), outputs, layer.activation, np.empty_like(layer.bias))
+                grad = th.mm(grad, layer.weight)
+                continue
             kernels.activate_backward(grad.numpy(), outputs, layer.activation, layer.bias_grad)
             if inputs.shape[1] < _MIN_ROW_LENGTH:
                 layer.weight_grad.copy_(th.mm(inputs.t(), grad).t())
@@ -75,3 +87,4 @@ class Tower:
                 th.mm(grad.t(), inputs, out=layer.weight_grad)
             if depth:
                 grad = th.mm(grad, layer.weight)
+        return grad.numpy()
