@@ -1,14 +1,14 @@
-# Figure 2a of the SILfD paper: final return against the number of useless demonstrations. About 1.5 core-hours.
+# Figure 2a of the SILfD paper: final return against the number of useless demonstrations. About 25 core-minutes.
+# The learning rates come from benchmarks/tune_sweeps.py.
 envs: [SILfD/Chain-v0]
 seeds: 5
-n_timesteps: 2e5
-n_evaluations: 20
+n_timesteps: 6e4
+n_evaluations: 10
 eval_episodes: 1 # the task and the evaluation are deterministic
 
 demos:
   n=0: {n_useless: 0}
   n=9: {n_useless: 9}
-  n=49: {n_useless: 49}
   n=99: {n_useless: 99}
 
 methods:
@@ -18,8 +18,8 @@ methods:
   SILfIL (paper): {algo: silfil, preset: paper, <<: *ppo}
   SIL: {algo: sil, <<: *ppo}
   BCSIL: {algo: bcsil, <<: *ppo}
-  BC then PPO: {algo: bc_ppo, <<: *ppo}
+  BC then PPO: {algo: bc_ppo, learning_rate: 1e-3, <<: *ppo}
   POfD: {algo: pofd, <<: *ppo}
-  BC: {algo: bc}
-  Decision Transformer: {algo: dt}
-  DQfD: {algo: dqfd, n_timesteps: 5e4}
+  BC: {algo: bc, n_timesteps: 2000}
+  Decision Transformer: {algo: dt, n_timesteps: 300}
+  DQfD: {algo: dqfd, n_timesteps: 4000}

@@ -1,13 +1,13 @@
-# The tasks and budget of control.yml, with a few demonstrations hidden among random episodes. About 1.5 core-hours.
+# The tasks and learning rates of control.yml, with a few demonstrations hidden among random episodes. About 20 core-minutes.
 envs:
-  - SILfD/CartpoleSwingupSparse-v0
-  - SILfD/CheetahRunSparse-v0
-  - SILfD/WalkerRunSparse-v0
-  - SILfD/HopperHopSparse-v0
+  SILfD/CartpoleSwingupSparse-v0: {n_timesteps: 2e5}
+  SILfD/CheetahRunSparse-v0: {n_timesteps: 2e5, learning_rate: 1e-3}
+  SILfD/WalkerRunSparse-v0: {n_timesteps: 4e5, eval_episodes: 30} # on these two, much depends on the starting pose
+  SILfD/HopperHopSparse-v0: {n_timesteps: 2e5, eval_episodes: 30}
 seeds: 3
-n_timesteps: 5e5
-n_evaluations: 10
-eval_episodes: 5
+n_evaluations: 5
+eval_episodes: 10
+eval_envs: 30
 
 demos:
   5 demos + 20 random: {n_good: 5, n_useless: 20}

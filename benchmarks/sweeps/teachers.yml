@@ -1,22 +1,27 @@
-# Figure 2 of the paper on suboptimal demonstrators: DDPG helped by REINFORCE teachers. About 4.5 core-hours.
+# Figure 2 of the paper on suboptimal demonstrators: DDPG helped by REINFORCE teachers. About 35 core-minutes.
 envs:
   InvertedPendulum-v5:
-    n_timesteps: 3e4
+    n_timesteps: 6e3
+    learning_rate: 3e-3 # from benchmarks/tune_sweeps.py. On the other two tasks this rate saturates the actor.
     demos: {teacher of return 100: {teachers: [InvertedPendulum-v5-return100-seed0]}}
   Hopper-v5:
-    n_timesteps: 1e5
+    n_timesteps: 2e4
+    learning_starts: 1000
     demos: {teacher of return 300: {teachers: [Hopper-v5-return300-seed0]}}
   HalfCheetah-v5:
-    n_timesteps: 1e5
+    n_timesteps: 2e4
+    learning_starts: 1000
     demos: {teacher of return 100: {teachers: [HalfCheetah-v5-return100-seed0]}}
 seeds: 3
-n_evaluations: 20
-eval_episodes: 3
+n_evaluations: 10
+eval_episodes: 4
+eval_envs: 4
 
 hyperparams:
   policy_kwargs: {net_arch: [64, 64]}
   learning_rate: 1e-3
   batch_size: 128
+  tau: 0.03 # with SB3's 0.005, no method learns much in runs this short
   gradient_steps: 1
   noise_type: ornstein-uhlenbeck
   noise_std: 0.2
@@ -30,7 +35,7 @@ methods:
   1. Exploration:
     <<: &uniform {<<: *prioritized, priority_alpha: 0, n_teacher_episodes: 0}
     teacher_prob: [0.5, 0, 0.5]
-  2. Cloning loss: {<<: *uniform, bc_weight: [1, 0, 0.5]}
+  2. Cloning loss: {<<: *uniform, bc_weight: [1, 0, 0.5], learning_rate: 1e-3}
   3. Joint replay: *prioritized
   3. Joint replay, teacher of return 300:
     <<: *prioritized

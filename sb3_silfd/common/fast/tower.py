@@ -56,8 +56,8 @@ class Tower:
     def __call__(self, features: np.ndarray) -> tuple[np.ndarray, Backward]:
         """The output for a batch of features, and its backward pass."""
         if len(features) <= self.max_loop_rows:
-            arguments = (features, self.flat.weights, self.layout, np.empty(len(features) * self.n_units, np.float32))
-            return kernels.mlp(*arguments), partial(self._loop_backward, arguments)
+            units = np.empty(len(features) * self.n_units, np.float32)
+            return kernels.mlp(features, self.flat.weights, self.layout, units), partial(self._loop_backward, features, units)
         tape, tensor = [], th.from_numpy(features)
         for layer in self.layers:
             inputs, tensor = tensor, th.mm(tensor, layer.transposed_weight)
@@ -66,9 +66,11 @@ class Tower:
             tape.append((inputs, outputs))
         return outputs, partial(self._backward, tape)
 
-    def _loop_backward(self, arguments: Any, output_grad: np.ndarray, of_inputs: bool = False) -> np.ndarray:
+    def _loop_backward(
+        self, features: np.ndarray, tape: np.ndarray, output_grad: np.ndarray, of_inputs: bool = False
+    ) -> np.ndarray:
         grads = np.zeros_like(self.flat.grads) if of_inputs else self.flat.grads
-        return kernels.mlp_backward(grads, *arguments, output_grad)
+        return kernels.mlp_backward(grads, features, self.flat.weights, self.layout, tape, output_grad)
 
     def _backward(
         self, tape: list[tuple[th.Tensor, np.ndarray]], output_grad: np.ndarray, of_inputs: bool = False
