@@ -16,9 +16,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from sb3_silfd import Demonstrations
 from sb3_silfd.envs import load_demos
 from sb3_silfd.envs.dmc import EPISODE_STEPS
 from sb3_silfd.envs.dmc_tasks import TASKS
+from sb3_silfd.envs.experts import load_expert
 
 N_ENVS = 8
 
@@ -42,12 +44,14 @@ def thresholds() -> None:
 
 
 def demos() -> None:
-    """Returns of the default demonstrations."""
-    print("| Task | Mean return | Range | Steps paid |\n|---|---|---|---|")
+    """Returns of the default demonstrations, and of their expert in 100 episodes without noise, failures included."""
+    print("| Task | Mean return | Range | Steps paid | The expert, from any start |\n|---|---|---|---|---|")
     for domain, task in TASKS:
         episodes = load_demos(_env_id(domain, task))
         returns, paid = episodes.returns, np.mean([np.asarray(episode.rewards) > 0 for episode in episodes])
-        print(f"| {domain}-{task} | {returns.mean():.0f} | {returns.min():.0f} to {returns.max():.0f} | {paid:.0%} |")
+        expert = Demonstrations.record(_env_id(domain, task), load_expert(f"{domain}-{task}"), 100, seed=0).returns
+        cells = f"{returns.mean():.0f} | {returns.min():.0f} to {returns.max():.0f} | {paid:.0%}"
+        print(f"| {domain}-{task} | {cells} | {expert.mean():.0f}; {np.mean(expert == 0):.0%} of episodes earn 0 |")
 
 
 def _steps_per_second(step: Callable[[np.ndarray], Any], actions: np.ndarray) -> str:

@@ -4,6 +4,7 @@ from copy import deepcopy
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 
 from sb3_silfd.sil.imitator import Imitator
 
@@ -17,6 +18,8 @@ CHECK_EVERY = 50
 #: Cloning stops after this many checks in a row that gain less than ``MIN_GAIN`` in held-out log-likelihood
 PATIENCE = 4
 MIN_GAIN = 2e-3
+#: One such check is enough once discrete actions have this mean log-likelihood in training: nothing is left to learn
+BY_HEART = -0.01
 
 
 def is_beyond_chance(gains: np.ndarray) -> bool:
@@ -64,6 +67,8 @@ def warm_start(imitator: Imitator, steps: np.ndarray, clone: th.nn.Module | None
                 latest = held_out_log_probs()
                 if latest.mean() > best.mean() + MIN_GAIN:
                     best, best_weights, n_kept = latest, deepcopy(policy.state_dict()), len(drawn)
+                elif log_probs.mean() > BY_HEART and not isinstance(policy.action_space, spaces.Box):
+                    break
         beyond_chance = is_beyond_chance(best - first)
         policy.load_state_dict(best_weights if beyond_chance else first_weights)
     return np.concatenate(drawn[:n_kept]) if beyond_chance else steps[:0]

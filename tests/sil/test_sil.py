@@ -17,6 +17,8 @@ from demos.scripted import scripted_demos
 from sb3_silfd import SIL, Demonstrations, SILCallback, SILfD
 from sb3_silfd.common.bases import BASES
 from sb3_silfd.envs import load_demos
+from sb3_silfd.sil.imitator import Imitator
+from sb3_silfd.sil.warm_start import CHECK_EVERY, PATIENCE
 
 CHAIN = "SILfD/Chain-v0"
 SHORT = {"n_steps": 128}
@@ -150,6 +152,16 @@ def test_random_play_is_not_cloned():
     cold = SILfD("MlpPolicy", "CartPole-v1", sil_kwargs={"warm_start_steps": 0, "update_ratio": 0}, **settings).learn(1)
     warm = SILfD("MlpPolicy", "CartPole-v1", sil_kwargs={"update_ratio": 0}, **settings).learn(1)
     assert th.equal(weights(warm), weights(cold))
+
+
+def test_cloning_ends_once_the_steps_are_known_by_heart(monkeypatch):
+    rng, steps = np.random.default_rng(0), []
+    env = gym.wrappers.TransformObservation(gym.make(CHAIN), lambda _: np.zeros(50, np.float32), gym.spaces.Box(-9, 9, (50,)))
+    noise = {"observations": rng.normal(size=(31, 50)), "actions": rng.integers(2, size=30), "rewards": np.ones(30)}
+    take_step = Imitator.step
+    monkeypatch.setattr(Imitator, "step", lambda *args: steps.append(take_step(*args)))
+    SILfD("MlpPolicy", env, demos=[noise], sil_kwargs={"update_ratio": 0}, seed=0, n_steps=256).learn(1)
+    assert 0 < len(steps) < PATIENCE * CHECK_EVERY
 
 
 def test_demos_that_beat_the_agent_only_by_rounding_are_not_imitated():
