@@ -16,6 +16,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 import sb3_silfd
 from sb3_silfd.common.files import atomic_write
+from sb3_silfd.common.standardize import fit_standardizers
 from sb3_silfd.data.env_view import EnvView, FittedDemos
 
 FORMAT_VERSION = 1
@@ -56,6 +57,12 @@ class DemoAlgorithm(BaseAlgorithm):
             print(fitted.source)
         view.prime(fitted)
         self._use_demos(fitted)
+
+    def _standardize(self, demos: FittedDemos, *others: th.nn.Module) -> None:
+        """Fit the input statistics of the policy, and of any ``others``, to ``demos``, unless training has begun."""
+        assert self.env is not None
+        if self._n_updates == 0:
+            fit_standardizers(th.nn.ModuleList([self.policy, *others]), demos, EnvView(self.env))
 
     def _missing_demos(self) -> ValueError:
         """The error for ``learn`` on a model that was loaded without its demonstrations."""

@@ -16,7 +16,7 @@ from sb3_silfd.common.checks import as_number
 from sb3_silfd.common.fast.off_policy import FusedNetwork, Networks
 from sb3_silfd.common.fast.vec_env import fast_stepping
 from sb3_silfd.common.schedules import ScheduleLike, make_schedule
-from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
+from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.data.env_view import EnvView, FittedDemos
 from sb3_silfd.data.episode import Observations, map_observations, n_rows, named_arrays, take_rows
 from sb3_silfd.replay.demo_buffer import DemoReplayBuffer, transition_rows
@@ -180,9 +180,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
             raise ValueError("No demonstrated step has a next observation, or ends its episode.")
         self._ensure_buffer().set_demos(episodes)
         self._had_demos = True
-        if self._n_updates == 0:
-            assert self.env is not None
-            fit_standardizers(self.policy, demos, EnvView(self.env))
+        self._standardize(demos)
 
     def _setup_learn(
         self,

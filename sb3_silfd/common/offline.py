@@ -14,7 +14,7 @@ from sb3_silfd.common.base import DemoAlgorithm
 from sb3_silfd.common.checks import as_number
 from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.fast import fast_policy_class
-from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
+from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.data.env_view import EnvView, FittedDemos
 
 SelfOfflineAlgorithm = TypeVar("SelfOfflineAlgorithm", bound="OfflineAlgorithm")
@@ -81,10 +81,8 @@ class OfflineAlgorithm(DemoAlgorithm):
         self.policy.to(self.device)
 
     def _use_demos(self, demos: FittedDemos) -> None:
-        assert self.env is not None
         self._demo_steps = DemoSteps(demos)
-        if self._n_updates == 0:
-            fit_standardizers(self.policy, demos, EnvView(self.env))
+        self._standardize(demos)
 
     def _make_update(self, steps: DemoSteps, view: EnvView) -> Update:
         """The gradient step for one call of ``learn``."""

@@ -7,13 +7,12 @@ import torch as th
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from torch import nn
 
 from sb3_silfd.common.bases import OnBase
 from sb3_silfd.common.checks import as_number
 from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.schedules import ScheduleLike, make_schedule
-from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
+from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.data.env_view import EnvView, FittedDemos
 from sb3_silfd.pofd.callback import ImitationRewardCallback
 from sb3_silfd.pofd.discriminator import Discriminator
@@ -78,10 +77,8 @@ class POfD(OnBase):
             self._demo_steps = DemoSteps(EnvView(self.env).load_demos(demos, self.requires_rewards, allow_pickle))
 
     def _use_demos(self, demos: FittedDemos) -> None:
-        assert self.env is not None
         self._demo_steps = DemoSteps(demos)
-        if self._n_updates == 0:
-            fit_standardizers(nn.ModuleList([self.policy, self.discriminator]), demos, EnvView(self.env))
+        self._standardize(demos, self.discriminator)
 
     def _check_ready(self) -> None:
         if self._demo_steps is None:

@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 
 from sb3_silfd.common.base import ModelPath
 from sb3_silfd.common.bases import RECURRENT_ERROR, OnBase
-from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
+from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.data.env_view import EnvView, FittedDemos
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.callback import SILCallback
@@ -87,11 +87,8 @@ class SIL(OnBase):
     def _use_demos(self, demos: FittedDemos) -> None:
         warnings.warn("SIL learns from its own episodes alone and ignores `demos`. SILfD uses them.", stacklevel=4)
 
-    def _standardize(self, demos: FittedDemos) -> None:
-        """Fit the input statistics to ``demos``, unless the network has already been trained on others."""
-        assert self.env is not None
-        if self._n_updates == 0:
-            fit_standardizers(self.policy, demos, EnvView(self.env))
+    def _has_pins(self) -> bool:
+        return self.replay_buffer is not None and self.replay_buffer.store.n_pinned > 0
 
     def _pin(self, demos: FittedDemos) -> None:
         """Start a new buffer that holds ``demos`` for ever."""

@@ -21,5 +21,5 @@ class SILfD(SIL):
         self._pin(demos)
 
     def _check_ready(self) -> None:
-        if self.replay_buffer is None or not self.replay_buffer.store.n_pinned:
+        if not self._has_pins():
             raise self._missing_demos()

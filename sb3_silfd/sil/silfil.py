@@ -112,9 +112,6 @@ class SILfIL(SIL):
         self._standardize(demos)
         self._search = _Search(demos)
 
-    def _has_pins(self) -> bool:
-        return self.replay_buffer is not None and self.replay_buffer.store.n_pinned > 0
-
     def _check_ready(self) -> None:
         if self._search is None and not self._has_pins():
             raise self._missing_demos()
