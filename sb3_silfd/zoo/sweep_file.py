@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from sb3_silfd.common.checks import as_number
 from sb3_silfd.zoo.algorithms import OFFLINE, takes_demos
 from sb3_silfd.zoo.config import check_algo, checked, with_bundled
 from sb3_silfd.zoo.demo_sources import SOURCE_KEYS, with_demo_source
@@ -100,9 +101,10 @@ def _demo_sets(value: Any) -> dict[str, Any]:
 
 
 def _count(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 2**32:
-        raise ValueError(f"{name} must be a whole number, {least} or more, got {value!r}")
-    return value
+    count = as_number(name, value, int, least)
+    if isinstance(value, bool) or count >= 2**32:
+        raise ValueError(f"{name} must be a whole number below {2**32:,}, not {value!r}")
+    return count
 
 
 def _cases(sweep: Mapping[str, Any]) -> Iterator[tuple[str, str, str, str, dict[str, Any]]]:

@@ -88,6 +88,11 @@ def test_expansion_and_precedence():
     assert [runs[number].settings["demos"] for number in (3, 4, 7)] == [{"n_useless": 9}, "a/mine.npz", None]
 
 
+def test_quoted_counts_are_numbers():
+    Path("sweep.yml").write_text("{envs: CartPole-v1, methods: ppo, seeds: '2', eval_episodes: '3'}")
+    assert [(run.seed, run.eval_episodes) for run in read_sweep("sweep.yml")] == [(0, 3), (1, 3)]
+
+
 def test_offline_methods_keep_their_own_budget():
     (run,) = expand("{seeds: 1, n_timesteps: 4e5, envs: SILfD/Chain-v0, methods: [bc]}")
     assert run.settings["n_timesteps"] == 1000
