@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
@@ -32,12 +31,11 @@ def make_env(env_id: str, n_envs: int = N_ENVS) -> VecEnv:
     return VecMonitor(PommermanVecEnv(env_id, n_envs))
 
 
-def score(model: Any, env_id: str, use_masks: bool = False) -> dict[str, float]:
+def score(model: Any, env_id: str) -> dict[str, float]:
     """Every model plays the same boards, from seeds that neither training nor the demonstrations use."""
     env = make_env(env_id, 100)
     env.seed(1_000_000)
-    evaluate = evaluate_with_masks if use_masks else evaluate_policy
-    returns, _ = evaluate(model, env, N_GAMES, deterministic=True, return_episode_rewards=True)
+    returns, _ = evaluate_policy(model, env, N_GAMES, deterministic=True, return_episode_rewards=True)
     return {"% won": 100 * np.mean(np.array(returns) > 0)}
 
 
@@ -69,9 +67,9 @@ def ppo(env_id: str, seed: int) -> dict[str, float]:
     return score(FastPPO("MlpPolicy", make_env(env_id), ent_coef=0.01, seed=seed, **PPO_KWARGS).learn(N_STEPS), env_id)
 
 
-def silfd(env_id: str, seed: int, base: str = "ppo") -> dict[str, float]:
-    model = SILfD("MlpPolicy", make_env(env_id), demos=load_demos(env_id), base=base, seed=seed, **PPO_KWARGS)
-    return score(model.learn(N_STEPS), env_id, use_masks=base == "maskable_ppo")
+def silfd(env_id: str, seed: int) -> dict[str, float]:
+    model = SILfD("MlpPolicy", make_env(env_id), demos=load_demos(env_id), seed=seed, **PPO_KWARGS)
+    return score(model.learn(N_STEPS), env_id)
 
 
 METHODS = {
@@ -80,7 +78,6 @@ METHODS = {
     "BC": bc,
     "BC then PPO": bc_then_ppo,
     "SILfD": silfd,
-    "SILfD with masks": partial(silfd, base="maskable_ppo"),
 }
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ Pendulum-v1:
 
 SILfD/Chain-v0:
   n_timesteps: !!float 1e5
+  imitation_coef: 1.0  # it has to outweigh the penalty for a step right
 
 SILfD/CartpoleSwingupSparse-v0: &control
   n_timesteps: !!float 4e5

@@ -1,4 +1,4 @@
-# Figure 2a of the SILfD paper: final return against the number of useless demonstrations. About 25 core-minutes.
+# Figure 2a of the SILfD paper: final return against the number of useless demonstrations. About 15 core-minutes.
 # The learning rates come from benchmarks/tune_sweeps.py.
 envs: [SILfD/Chain-v0]
 seeds: 5

@@ -1,4 +1,4 @@
-# Figure 3 of the SILfD paper: sparse DeepMind Control. About 100 core-minutes.
+# Figure 3 of the SILfD paper: sparse DeepMind Control. About 105 core-minutes.
 # The on-policy methods have the same PPO settings, from zoo_configs/.
 # Cheetah's learning rates come from benchmarks/tune_sweeps.py. They do not carry over to walker, so the other tasks keep the usual ones.
 # Those that do not standardise their inputs by the demonstrations get VecNormalize for it.

@@ -1,4 +1,4 @@
-# The tasks and learning rates of control.yml, with a few demonstrations hidden among random episodes. About 20 core-minutes.
+# The tasks and learning rates of control.yml, with a few demonstrations among random episodes. About 20 core-minutes.
 envs:
   SILfD/CartpoleSwingupSparse-v0: {n_timesteps: 2e5}
   SILfD/CheetahRunSparse-v0: {n_timesteps: 2e5, learning_rate: 1e-3}

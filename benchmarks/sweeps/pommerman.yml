@@ -1,4 +1,4 @@
-# Figure 2b of the SILfD paper. About 35 core-minutes. The learning rates come from benchmarks/tune_sweeps.py.
+# Figure 2b of the SILfD paper. About 25 core-minutes. The learning rates come from benchmarks/tune_sweeps.py.
 # Evaluation has a seed of its own, so its boards are unseen. The results' success_rate is the share of games won.
 # BC and the Decision Transformer are given the action masks when evaluated; the other methods take none.
 # Methods that do not start from a clone have an entropy bonus, to explore with.

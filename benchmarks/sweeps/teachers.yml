@@ -1,4 +1,4 @@
-# Figure 2 of the paper on suboptimal demonstrators: DDPG helped by REINFORCE teachers. About 35 core-minutes.
+# Figure 2 of the paper on suboptimal demonstrators: DDPG helped by REINFORCE teachers. About 30 core-minutes.
 envs:
   InvertedPendulum-v5:
     n_timesteps: 6e3
