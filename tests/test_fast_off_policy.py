@@ -74,11 +74,22 @@ def test_two_critics_and_filtered_cloning_match():
     assert_learn_alike(*make_pair(DDPGfD, **options))
 
 
+def test_guidance_by_a_teacher_matches():
+    options = {"teachers": lambda obs: -obs[2:].clip(-2, 2), "teacher_prob": 0.5, "bc_weight": 1.0, "priority_alpha": 0}
+    assert_learn_alike(*make_pair(DDPGfD, **options))
+
+
+def replace_optimizer(model):
+    owner = model.policy if isinstance(model, DQfD) else model.actor
+    owner.optimizer = th.optim.Adam(trained(model).parameters(), eps=1e-3)
+
+
 #: With whether the networks stay fused
 CHANGES = {
     "in place": (lambda model: last_layer(model).weight.detach().mul_(3), True),
     "dtype": (lambda model: model.policy.double().float(), True),
     "set_parameters": (lambda model: model.set_parameters(make_pair(type(model))[0].learn(4).get_parameters()), True),
+    "new optimizer": (replace_optimizer, True),
     "frozen": (lambda model: last_layer(model).weight.requires_grad_(False), False),
     "forward hook": (lambda model: last_layer(model).register_forward_hook(lambda module, args, output: -output), False),
     "gradient hook": (lambda model: last_layer(model).weight.register_hook(lambda grad: -grad), False),

@@ -59,7 +59,7 @@ class FusedNetwork:
 
     def step(self, optimizer: th.optim.Optimizer, max_grad_norm: float | None) -> None:
         """Clip the gradient, have the module's optimizer follow it, and leave each parameter its part of it."""
-        if self._stepper is None or self._stepper.optimizer is not optimizer:
+        if self._stepper is None:  # another optimizer means new `Networks`
             self._stepper = FlatStepper(self.flat, optimizer)
         with self._stepper.attached(max_grad_norm):
             optimizer.step()
