@@ -11,26 +11,40 @@ import pytest
 
 import sb3_silfd
 from sb3_silfd.common.base import FORMAT_VERSION, load_model
+from sb3_silfd.data.episode import join_observations
 from tests.test_contract import SETTINGS, assert_learns, build, make_env, steps, weights
 
 FIXTURES = Path(__file__).parent / "fixtures"
+#: Archives that name further classes by import path: the Dict standardizer, and the transformer's other policies
+OTHER_OBSERVATIONS = [
+    ("DQfD", "dict"),
+    *((name, obs) for name in ("SILfD", "DecisionTransformer") for obs in ("image", "dict")),
+]
+STORED = [(name, "vector") for name in SETTINGS] + OTHER_OBSERVATIONS
 
 
-def behaviour(name, model):
-    obs = np.stack(make_env(name).cues)
-    return {"weights": weights(model).numpy(), "actions": model.predict(obs, deterministic=True)[0]}
+def file_name(name, obs):
+    return name if obs == "vector" else f"{name}_{obs}"
+
+
+def behaviour(task, model):
+    obs = join_observations(np.stack, task.cues)
+    # Of a CNN's weights, an even sample
+    values = weights(model).numpy()
+    return {"weights": values[:: 1 + len(values) // 20_000], "actions": model.predict(obs, deterministic=True)[0]}
 
 
 @pytest.mark.filterwarnings("ignore:Without `state`")
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("name", SETTINGS)
-def test_stored_model_acts_as_it_did_and_trains_on(name, version):
-    path = FIXTURES / f"models_v{version}" / name
+@pytest.mark.parametrize(("name", "obs"), STORED)
+def test_stored_model_acts_as_it_did_and_trains_on(name, obs, version):
+    path = FIXTURES / f"models_v{version}" / file_name(name, obs)
+    env = make_env(name, obs)
     expected = np.load(path.with_suffix(".npz"))
-    for key, actual in behaviour(name, load_model(path)).items():
+    for key, actual in behaviour(env, load_model(path)).items():
         np.testing.assert_allclose(actual, expected[key], atol=1e-4)
 
-    env, has_buffer = make_env(name), "buffer_rows" in expected
+    has_buffer = "buffer_rows" in expected
     model = getattr(sb3_silfd, name).load(path, env=env, demos=None if has_buffer else env.demos())
     assert model.num_timesteps == expected["num_timesteps"]
     if has_buffer:
@@ -43,16 +57,19 @@ def test_stored_model_acts_as_it_did_and_trains_on(name, version):
 
 def write_fixtures():
     folder = FIXTURES / f"models_v{FORMAT_VERSION}"
-    folder.mkdir()
-    for name in SETTINGS:
-        model = build(name).learn(steps(name))
-        model.save(folder / name)
-        expected = {**behaviour(name, model), "num_timesteps": model.num_timesteps}
+    folder.mkdir(exist_ok=True)
+    for name, obs in STORED:
+        path, task = folder / file_name(name, obs), make_env(name, obs)
+        if path.with_suffix(".zip").exists():
+            continue
+        model = build(name, task).learn(steps(name))
+        model.save(path)
+        expected = {**behaviour(task, model), "num_timesteps": model.num_timesteps}
         if hasattr(model, "save_replay_buffer"):
-            model.save_replay_buffer(folder / name)
+            model.save_replay_buffer(path)
             expected["buffer_rows"] = n_rows = len(model.replay_buffer)
             expected |= {f"buffer_{column}": rows[:n_rows] for column, rows in model.replay_buffer.store.columns.items()}
-        np.savez_compressed(folder / f"{name}.npz", **expected)
+        np.savez_compressed(path.with_suffix(".npz"), **expected)
 
 
 if __name__ == "__main__":
