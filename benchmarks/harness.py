@@ -14,7 +14,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_silfd.common.fast import FastOnPolicy
-from sb3_silfd.common.files import atomic_write
+from sb3_silfd.utils.files import atomic_write
 
 #: Takes a seed and returns named figures. None stands for "never".
 Case = Callable[[int], dict[str, Any]]

@@ -23,8 +23,8 @@ import minari
 import numpy as np
 
 from sb3_silfd.data import loading  # noqa: F401 (imported before the clock starts, like minari)
-from sb3_silfd.data.demonstrations import Demonstrations
 from sb3_silfd.data.readers.minari import write_minari
+from sb3_silfd.demonstrations import Demonstrations
 
 EPISODE_STEPS = 1000
 REPEATS = 3

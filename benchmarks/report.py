@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.tune_sweeps import RESULTS
-from sb3_silfd.common.files import atomic_write
+from sb3_silfd.utils.files import atomic_write
 from sb3_silfd.zoo.figures import plot_curves, plot_final
 from sb3_silfd.zoo.results import read_results
 

@@ -21,7 +21,7 @@ from benchmarks.speed_off_policy import CLONING, IMAGES, off_policy
 from benchmarks.speed_timing import Figure, Stopwatch
 from benchmarks.speed_training import ReachEnv, fast_path, silfd
 from sb3_silfd import DDPGfD, DQfD
-from sb3_silfd.common.files import atomic_write
+from sb3_silfd.utils.files import atomic_write
 
 
 def imports(watch: Stopwatch) -> list[Figure]:

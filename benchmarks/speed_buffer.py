@@ -10,7 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks.harness import FastPPO
 from benchmarks.speed_timing import Figure, Stopwatch
-from sb3_silfd.data.demonstrations import Episode
+from sb3_silfd.data.episode import Episode
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.callback import SILCallback
 

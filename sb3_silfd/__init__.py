@@ -6,18 +6,14 @@ from typing import TYPE_CHECKING, Any
 from sb3_silfd import envs
 
 if TYPE_CHECKING:
-    from sb3_silfd.bc.bc import BC
-    from sb3_silfd.common.reward_feed import VecRewardFeed
-    from sb3_silfd.data.demonstrations import Demonstrations
-    from sb3_silfd.ddpgfd.ddpgfd import DDPGfD
-    from sb3_silfd.dqfd.dqfd import DQfD
-    from sb3_silfd.dt.decision_transformer import DecisionTransformer
-    from sb3_silfd.pofd.pofd import POfD
-    from sb3_silfd.sil.bcsil import BCSIL
-    from sb3_silfd.sil.callback import SILCallback
-    from sb3_silfd.sil.sil import SIL
-    from sb3_silfd.sil.silfd import SILfD
-    from sb3_silfd.sil.silfil import SILfIL
+    from sb3_silfd.acting.reward_feed import VecRewardFeed
+    from sb3_silfd.bc import BC
+    from sb3_silfd.ddpgfd import DDPGfD
+    from sb3_silfd.demonstrations import Demonstrations
+    from sb3_silfd.dqfd import DQfD
+    from sb3_silfd.dt import DecisionTransformer
+    from sb3_silfd.pofd import POfD
+    from sb3_silfd.sil import BCSIL, SIL, SILCallback, SILfD, SILfIL
 
 __version__ = "0.1.0"
 
@@ -39,18 +35,18 @@ __all__ = [
 
 # Imported on first use: torch and Numba take seconds, which `sb3-silfd --help` and env workers need not pay.
 _MODULES = {
-    "BC": "bc.bc",
-    "BCSIL": "sil.bcsil",
-    "DDPGfD": "ddpgfd.ddpgfd",
-    "DQfD": "dqfd.dqfd",
-    "DecisionTransformer": "dt.decision_transformer",
-    "Demonstrations": "data.demonstrations",
-    "POfD": "pofd.pofd",
-    "SIL": "sil.sil",
-    "SILCallback": "sil.callback",
-    "SILfD": "sil.silfd",
-    "SILfIL": "sil.silfil",
-    "VecRewardFeed": "common.reward_feed",
+    "BC": "bc",
+    "BCSIL": "sil",
+    "DDPGfD": "ddpgfd",
+    "DQfD": "dqfd",
+    "DecisionTransformer": "dt",
+    "Demonstrations": "demonstrations",
+    "POfD": "pofd",
+    "SIL": "sil",
+    "SILCallback": "sil",
+    "SILfD": "sil",
+    "SILfIL": "sil",
+    "VecRewardFeed": "acting.reward_feed",
 }
 
 

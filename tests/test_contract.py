@@ -11,7 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import sb3_silfd
-from sb3_silfd.common.base import DemoAlgorithm
+from sb3_silfd.common.algorithm import DemoAlgorithm
 from tests.cue_env import ACTIONS, Cue
 
 # A first `predict` needs no state

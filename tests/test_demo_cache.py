@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from sb3_silfd.data.demonstrations import Demonstrations
+from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.envs.cache import cache_dir, cached_demos
 
 

@@ -7,9 +7,10 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecCheckNan, VecFrameStack, VecNormalize, VecTransposeImage
 
 from sb3_silfd import Demonstrations
-from sb3_silfd.data.env_view import EnvView
-from sb3_silfd.data.episode import join_observations, named_arrays, take_rows
-from sb3_silfd.sil.collector import EpisodeCollector
+from sb3_silfd.acting.collector import EpisodeCollector
+from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.replay.demos import fit_demos
+from sb3_silfd.utils.observations import join_observations, named_arrays, take_rows
 
 N_STEPS = 5
 
@@ -71,8 +72,8 @@ def test_demos_and_collected_episodes_look_like_live_steps(kind, wrappers):
     for name in wrappers.split():
         env = WRAPPERS[name](env)
     view = EnvView(env)
-    demos = view.load_demos(Demonstrations.record(Film(kind), lambda _: 0, n_episodes=1))
-    view.prime(demos)
+    demos = fit_demos(view, Demonstrations.record(Film(kind), lambda _: 0, n_episodes=1))
+    view.prime(demos.source)
     if view.normalizer is not None:
         view.normalizer.training = False
 
@@ -101,16 +102,16 @@ def test_the_last_stack_is_exact_while_the_statistics_move():
     view = EnvView(env)
     collector = EpisodeCollector(view, env.reset(), np.ones(1, bool), max_steps=100)
     [(collected, _)] = [item for _ in range(N_STEPS) for item in collector.step(np.zeros(1, int), *env.step([0]))]
-    demos = view.load_demos(Demonstrations.record(Film("vector"), lambda _: 0, n_episodes=1))
+    demos = fit_demos(view, Demonstrations.record(Film("vector"), lambda _: 0, n_episodes=1))
     assert_same(collected.observations, demos.episodes[0].observations)
 
 
 def test_only_fresh_statistics_are_fitted_to_the_demos():
     env = VecNormalize(DummyVecEnv([lambda: Film("vector")]), gamma=0.5)
     view = EnvView(env)
-    demos = view.load_demos(Demonstrations.record(Film("vector"), lambda _: 0, n_episodes=1))
-    view.prime(demos)
-    view.prime(demos)
+    demos = fit_demos(view, Demonstrations.record(Film("vector"), lambda _: 0, n_episodes=1))
+    view.prime(demos.source)
+    view.prime(demos.source)
     assert env.obs_rms.count == pytest.approx(N_STEPS + 1, abs=1e-3)
     assert env.obs_rms.mean == pytest.approx(demos.episodes[0].observations.mean(axis=0), abs=1e-2)
     assert env.ret_rms.mean == pytest.approx(np.mean([30, 75, 127.5, 183.75, 241.875]), rel=1e-3)

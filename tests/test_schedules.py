@@ -1,6 +1,6 @@
 import pytest
 
-from sb3_silfd.common.schedules import make_schedule
+from sb3_silfd.utils.schedules import make_schedule
 
 PROGRESS = [1.0, 0.75, 0.5, 0.0, -0.33]
 

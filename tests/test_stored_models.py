@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import sb3_silfd
-from sb3_silfd.common.base import FORMAT_VERSION, load_model
-from sb3_silfd.data.episode import join_observations
+from sb3_silfd.common.algorithm import FORMAT_VERSION, load_model
+from sb3_silfd.utils.observations import join_observations
 from tests.test_contract import SETTINGS, assert_learns, build, make_env, steps, weights
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -13,11 +13,11 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.imitation_adapter import BC_ENT_COEF, Cloner, require_imitation
 from sb3_silfd.common.offline import OfflineAlgorithm, Update
-from sb3_silfd.data.env_view import EnvView
-from sb3_silfd.data.episode import Observations
+from sb3_silfd.utils.observations import Observations
 
 Online = TypeVar("Online", bound=OnPolicyAlgorithm)
 

@@ -7,8 +7,9 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 
-from sb3_silfd.data.env_view import EnvView, FittedDemos
-from sb3_silfd.data.episode import join_observations, take_rows
+from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.replay.demos import FittedDemos
+from sb3_silfd.utils.observations import join_observations, take_rows
 
 
 class DemoBatch(NamedTuple):

@@ -14,10 +14,10 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.fast import fused_updates
 from sb3_silfd.common.likelihood import evaluate_executed_actions
-from sb3_silfd.data.env_view import EnvView
 
 #: The weight of the entropy bonus that ``imitation`` uses by default
 BC_ENT_COEF = 1e-3

@@ -11,16 +11,17 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, RolloutReturn
 
-from sb3_silfd.common.base import DemoAlgorithm
-from sb3_silfd.common.checks import as_number
+from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.common.algorithm import DemoAlgorithm
 from sb3_silfd.common.fast.off_policy import FusedNetwork, Networks
 from sb3_silfd.common.fast.vec_env import fast_stepping
-from sb3_silfd.common.schedules import ScheduleLike, make_schedule
 from sb3_silfd.common.standardize import with_standardizer
-from sb3_silfd.data.env_view import EnvView, FittedDemos
-from sb3_silfd.data.episode import Observations, map_observations, n_rows, named_arrays, take_rows
 from sb3_silfd.replay.demo_buffer import DemoReplayBuffer, transition_rows
+from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.replay.store import Rows
+from sb3_silfd.utils.checks import as_number
+from sb3_silfd.utils.observations import Observations, map_observations, n_rows, named_arrays, take_rows
+from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
 
 #: With ``scale_rewards``, the largest discounted return seen so far counts as this much
 RETURN_SCALE = 10.0

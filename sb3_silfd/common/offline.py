@@ -10,12 +10,13 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, Progr
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
-from sb3_silfd.common.base import DemoAlgorithm
-from sb3_silfd.common.checks import as_number
+from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.common.algorithm import DemoAlgorithm
 from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.fast import fast_policy_class
 from sb3_silfd.common.standardize import with_standardizer
-from sb3_silfd.data.env_view import EnvView, FittedDemos
+from sb3_silfd.replay.demos import FittedDemos
+from sb3_silfd.utils.checks import as_number
 
 SelfOfflineAlgorithm = TypeVar("SelfOfflineAlgorithm", bound="OfflineAlgorithm")
 

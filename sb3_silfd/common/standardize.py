@@ -11,8 +11,9 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_ima
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor
 from torch import nn
 
-from sb3_silfd.data.env_view import EnvView, FittedDemos
-from sb3_silfd.data.episode import join_observations, take_rows
+from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.replay.demos import FittedDemos
+from sb3_silfd.utils.observations import join_observations, take_rows
 
 #: Standardised inputs are clipped to this many standard deviations, as in VecNormalize
 CLIP = 10.0

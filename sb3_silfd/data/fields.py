@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.data.episode import Observations
 from sb3_silfd.data.options import Columns
+from sb3_silfd.utils.observations import Observations
 
 # Names are compared in lower case, without separators or a plural s. Earlier ones win.
 ALIASES = {

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.data.demonstrations import Demonstrations, concatenate
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.fields import natural_order
 from sb3_silfd.data.options import ReadOptions
@@ -26,6 +25,7 @@ from sb3_silfd.data.splitting import ONE_EPISODE
 from sb3_silfd.data.steps import located, settle_endings
 from sb3_silfd.data.structure import checked_episodes, same_layout
 from sb3_silfd.data.validation import fit_to_spaces
+from sb3_silfd.demonstrations import Demonstrations, concatenate
 
 # A file's first bytes decide its kind. Its suffix only speaks for one that has none of these signatures.
 SIGNATURES = {b"PK\x03\x04": "npz", b"\x89HDF": "hdf5", b"\x93NUMPY": "npy", b"\x80": "pickle"}

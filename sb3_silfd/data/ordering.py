@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.data.episode import n_rows, take_rows
+from sb3_silfd.utils.observations import n_rows, take_rows
 
 LABELS = ("step", "episode", "env")
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.data.demonstrations import Demonstrations
-from sb3_silfd.data.episode import Episode, Observations, join_observations, n_rows, named_arrays, take_rows
+from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.steps import FLAGS, as_flags, ending, whole_episode
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.utils.observations import Observations, join_observations, n_rows, named_arrays, take_rows
 
 BOUNDARY_FIELDS = (*FLAGS, "episode_starts", "episode", "env", "step")
 ONE_EPISODE = "each file or dict without episode boundaries is one episode"

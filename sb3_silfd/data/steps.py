@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.data.episode import Episode, join_observations, n_rows, take_rows
+from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.fields import gather, select_fields
+from sb3_silfd.utils.observations import join_observations, n_rows, take_rows
 
 FLAGS = ("terminated", "truncated", "done")
 

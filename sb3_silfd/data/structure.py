@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.data.episode import Episode, n_rows, named_arrays
+from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.fields import as_arrays
 from sb3_silfd.data.steps import located
+from sb3_silfd.utils.observations import n_rows, named_arrays
 
 
 def checked_episodes(episodes: Iterable[Episode]) -> list[Episode]:

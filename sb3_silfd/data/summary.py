@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sb3_silfd.data.episode import named_arrays
+from sb3_silfd.utils.observations import named_arrays
 
 if TYPE_CHECKING:
-    from sb3_silfd.data.demonstrations import Demonstrations
+    from sb3_silfd.demonstrations import Demonstrations
 
 MAX_NOTES = 8
 

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_silfd.data.demonstrations import Demonstrations
 from sb3_silfd.data.env_info import EnvInfo, are_different_tasks
-from sb3_silfd.data.episode import Episode, Observations, named_arrays
+from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.fields import natural_order, side_by_side
 from sb3_silfd.data.steps import located, settle_endings
 from sb3_silfd.data.structure import checked_episodes, refuse
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.utils.observations import Observations, named_arrays
 
 # Rounding may carry an action this far beyond a bound, relative to the bound's size.
 ACTION_TOLERANCE = 1e-4

@@ -14,11 +14,11 @@ from stable_baselines3.td3.policies import CnnPolicy, TD3Policy
 
 from sb3_silfd.common.fast.off_policy import Networks
 from sb3_silfd.common.off_policy import Batch, DemoOffPolicyAlgorithm
-from sb3_silfd.common.schedules import ScheduleLike, make_schedule
-from sb3_silfd.data.episode import Observations, take_rows
 from sb3_silfd.ddpgfd.losses import cloning_loss, critic_loss, priorities
 from sb3_silfd.ddpgfd.teachers import Panel, consensus, open_teachers, record_teachers
 from sb3_silfd.replay.store import Rows
+from sb3_silfd.utils.observations import Observations, take_rows
+from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
 
 SelfDDPGfD = TypeVar("SelfDDPGfD", bound="DDPGfD")
 

@@ -10,11 +10,11 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTransposeImage
 
-from sb3_silfd.common.base import load_model
-from sb3_silfd.data.acting import Actor
-from sb3_silfd.data.demonstrations import Demonstrations, concatenate
-from sb3_silfd.data.env_view import base_env, map_obs
-from sb3_silfd.data.episode import Observations, take_rows
+from sb3_silfd.acting.driver import Actor
+from sb3_silfd.acting.env_view import base_env
+from sb3_silfd.common.algorithm import load_model
+from sb3_silfd.demonstrations import Demonstrations, concatenate
+from sb3_silfd.utils.observations import Observations, map_keyed, take_rows
 
 
 def open_teachers(teachers: Any, device: th.device) -> list[Any]:
@@ -86,7 +86,7 @@ class Panel:
         """Undo the learner's frame stacking and transposition. The result is a copy, which a teacher may change."""
         wrapper: Any = self._env
         while wrapper is not self._base_env:
-            obs = map_obs(lambda key, part, wrapper=wrapper: _undo(wrapper, key, part), obs)  # type: ignore[misc]
+            obs = map_keyed(lambda key, part, wrapper=wrapper: _undo(wrapper, key, part), obs)  # type: ignore[misc]
             wrapper = wrapper.venv
         return deepcopy(obs)
 

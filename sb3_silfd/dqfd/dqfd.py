@@ -12,8 +12,8 @@ from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_silfd.common.fast.off_policy import Networks
 from sb3_silfd.common.off_policy import Batch, DemoOffPolicyAlgorithm
-from sb3_silfd.common.schedules import ScheduleLike, make_schedule
 from sb3_silfd.dqfd.losses import double_q_values, margin_losses, td_losses
+from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
 
 SelfDQfD = TypeVar("SelfDQfD", bound="DQfD")
 

@@ -11,14 +11,15 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.acting.reward_feed import VecRewardFeed, read_feedback
 from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.fast.optimizer import torch_fused_steps
 from sb3_silfd.common.offline import OfflineAlgorithm, Update
-from sb3_silfd.common.reward_feed import VecRewardFeed, read_feedback
-from sb3_silfd.data.demonstrations import Demonstrations
-from sb3_silfd.data.env_view import EnvView, FittedDemos
-from sb3_silfd.data.episode import Observations
+from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.dt.policies import CnnPolicy, History, MultiInputPolicy, TransformerPolicy
+from sb3_silfd.replay.demos import FittedDemos
+from sb3_silfd.utils.observations import Observations
 
 MAX_GRAD_NORM = 0.25
 

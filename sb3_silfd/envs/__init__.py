@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import gymnasium as gym
 
 if TYPE_CHECKING:
-    from sb3_silfd.data.demonstrations import Demonstrations
+    from sb3_silfd.demonstrations import Demonstrations
 
 #: For each task, the module whose ``make_demos`` gives its demonstrations
 TASKS: dict[str, str] = {}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from sb3_silfd.data.demonstrations import Demonstrations
+from sb3_silfd.demonstrations import Demonstrations
 
 
 def cache_dir() -> Path:

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_silfd.data.demonstrations import Demonstrations
+from sb3_silfd.demonstrations import Demonstrations
 
 LEFT, RIGHT = 0, 1
 BEST_RETURN = 100.0

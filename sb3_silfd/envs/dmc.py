@@ -11,11 +11,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_silfd.common.optional import require
-from sb3_silfd.data.demonstrations import Demonstrations
+from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.envs.cache import cached_demos
 from sb3_silfd.envs.dmc_tasks import TASKS
 from sb3_silfd.envs.experts import Expert, expert_path
+from sb3_silfd.utils.optional import require
 
 EPISODE_STEPS = 1000
 #: Standard deviation of the Gaussian noise on the demonstrations' actions

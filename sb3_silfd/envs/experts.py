@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sb3_silfd.common.files import atomic_write, bundled_dir
+from sb3_silfd.utils.files import atomic_write, bundled_dir
 
 FORMAT_VERSION = 1
 

@@ -1,1 +1,5 @@
 """Policy Optimization from Demonstrations."""
+
+from sb3_silfd.pofd.pofd import POfD
+
+__all__ = ["POfD"]

@@ -8,11 +8,11 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import obs_as_tensor
 
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.fast.optimizer import torch_fused_steps
-from sb3_silfd.data.env_view import EnvView, map_obs
-from sb3_silfd.data.episode import Observations, join_observations, take_rows
 from sb3_silfd.pofd.discriminator import discriminator_loss, imitation_rewards
+from sb3_silfd.utils.observations import Observations, join_observations, map_keyed, take_rows
 
 if TYPE_CHECKING:
     from sb3_silfd.pofd.pofd import POfD
@@ -74,7 +74,7 @@ class ImitationRewardCallback(BaseCallback):
         """The rollout as one batch. Actions are those that the env received, or their range would give the agent away."""
         model, buffer = self.model, self.model.rollout_buffer
         space: Any = model.observation_space
-        obs = map_obs(lambda key, part: part.reshape(-1, *(space if key is None else space[key]).shape), buffer.observations)
+        obs = map_keyed(lambda key, part: part.reshape(-1, *(space if key is None else space[key]).shape), buffer.observations)
         actions = buffer.actions.reshape(-1, *model.action_space.shape or ())
         if isinstance(model.action_space, spaces.Box):
             if model.policy.squash_output:

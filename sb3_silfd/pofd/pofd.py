@@ -8,14 +8,15 @@ from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 
-from sb3_silfd.common.bases import OnBase
-from sb3_silfd.common.checks import as_number
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.demo_steps import DemoSteps
-from sb3_silfd.common.schedules import ScheduleLike, make_schedule
+from sb3_silfd.common.on_policy import OnBase
 from sb3_silfd.common.standardize import with_standardizer
-from sb3_silfd.data.env_view import EnvView, FittedDemos
 from sb3_silfd.pofd.callback import ImitationRewardCallback
 from sb3_silfd.pofd.discriminator import Discriminator
+from sb3_silfd.replay.demos import FittedDemos, fit_demos
+from sb3_silfd.utils.checks import as_number
+from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
 
 
 class POfD(OnBase):
@@ -74,7 +75,7 @@ class POfD(OnBase):
         if demos is None or self.env is None or self._imitates():
             super().set_demos(demos, allow_pickle)
         else:
-            self._demo_steps = DemoSteps(EnvView(self.env).load_demos(demos, self.requires_rewards, allow_pickle))
+            self._demo_steps = DemoSteps(fit_demos(EnvView(self.env), demos, self.requires_rewards, allow_pickle))
 
     def _use_demos(self, demos: FittedDemos) -> None:
         self._demo_steps = DemoSteps(demos)

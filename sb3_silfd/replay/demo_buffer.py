@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from sb3_silfd.data.episode import Observations
 from sb3_silfd.replay.store import PinnedStore, Rows, obs_columns
 from sb3_silfd.replay.sum_tree import SumTree
+from sb3_silfd.utils.observations import Observations
 
 KIND = "demo_replay"
 

@@ -9,10 +9,11 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
-from sb3_silfd.data.env_view import FittedDemos
-from sb3_silfd.data.episode import Episode, Observations
+from sb3_silfd.data.episode import Episode
+from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.replay.store import PinnedStore, obs_columns
 from sb3_silfd.replay.sum_tree import SumTree
+from sb3_silfd.utils.observations import Observations
 
 # An episode takes a row for each step, and one more for its last observation.
 STEP, TERMINATED, TRUNCATED = 0, 1, 2

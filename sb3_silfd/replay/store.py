@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.common.files import atomic_write
-from sb3_silfd.data.episode import Observations
+from sb3_silfd.utils.files import atomic_write
+from sb3_silfd.utils.observations import Observations
 
 FORMAT_VERSION = 1
 

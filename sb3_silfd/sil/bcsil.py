@@ -6,11 +6,12 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 
-from sb3_silfd.common.checks import as_number
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.imitation_adapter import require_imitation
-from sb3_silfd.data.env_view import EnvView, FittedDemos
+from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.sil.cloning import BC_STEPS, clone, new_policy
 from sb3_silfd.sil.sil import SIL
+from sb3_silfd.utils.checks import as_number
 
 
 class BCSIL(SIL):

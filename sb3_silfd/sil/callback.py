@@ -11,10 +11,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from torch import nn
 
-from sb3_silfd.common.bases import RECURRENT_ERROR
-from sb3_silfd.data.env_view import EnvView, FittedDemos
+from sb3_silfd.acting.collector import EpisodeCollector
+from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.common.on_policy import RECURRENT_ERROR
+from sb3_silfd.replay.demos import FittedDemos, fit_demos
 from sb3_silfd.replay.sil_buffer import SILBuffer
-from sb3_silfd.sil.collector import EpisodeCollector
 from sb3_silfd.sil.config import make_config
 from sb3_silfd.sil.imitator import Imitator
 from sb3_silfd.sil.progress import Progress
@@ -113,8 +114,8 @@ class SILCallback(BaseCallback):
             demos = None
             if self._source is not None:
                 view = EnvView(self.training_env)
-                demos = view.load_demos(self._source, allow_pickle=self._allow_pickle)
-                view.prime(demos)
+                demos = fit_demos(view, self._source, allow_pickle=self._allow_pickle)
+                view.prime(demos.source)
             self.use_buffer(self.new_buffer(model, demos))
             self._source = None
 

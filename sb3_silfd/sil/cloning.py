@@ -7,9 +7,10 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.utils import ConstantSchedule, update_learning_rate
 
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.imitation_adapter import BC_ENT_COEF, Cloner
-from sb3_silfd.data.env_view import EnvView, FittedDemos
+from sb3_silfd.replay.demos import FittedDemos
 
 BC_STEPS = 2000
 BATCH_SIZE = 256

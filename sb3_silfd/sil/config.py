@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from sb3_silfd.common.checks import as_number
+from sb3_silfd.utils.checks import as_number
 
 
 @dataclass(frozen=True)

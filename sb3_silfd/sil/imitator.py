@@ -8,14 +8,14 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.utils import obs_as_tensor
 
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.fast import fused_updates
 from sb3_silfd.common.likelihood import evaluate_executed_actions
-from sb3_silfd.data.env_view import EnvView
-from sb3_silfd.data.episode import Observations
 from sb3_silfd.replay.sil_buffer import Critic, SILBuffer
 from sb3_silfd.sil.config import SILConfig
 from sb3_silfd.sil.losses import sil_losses
 from sb3_silfd.sil.value_scale import values_in
+from sb3_silfd.utils.observations import Observations
 
 # Not the base algorithm's, which in TRPO is 0.
 MAX_GRAD_NORM = 0.5

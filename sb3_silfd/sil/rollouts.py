@@ -12,11 +12,11 @@ from sb3_contrib.common.maskable.utils import get_action_masks, is_masking_suppo
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
-from sb3_silfd.common.base import load_model
-from sb3_silfd.common.reward_feed import Feedback, attach_feedback
-from sb3_silfd.data.env_view import EnvView
-from sb3_silfd.data.episode import Observations, map_observations, take_rows
-from sb3_silfd.sil.collector import EpisodeCollector
+from sb3_silfd.acting.collector import EpisodeCollector
+from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.acting.reward_feed import Feedback, attach_feedback
+from sb3_silfd.common.algorithm import load_model
+from sb3_silfd.utils.observations import Observations, map_observations, take_rows
 
 
 def has_standout(returns: np.ndarray) -> bool:

@@ -10,10 +10,11 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 
-from sb3_silfd.common.base import ModelPath
-from sb3_silfd.common.bases import RECURRENT_ERROR, OnBase
+from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.common.algorithm import ModelPath
+from sb3_silfd.common.on_policy import RECURRENT_ERROR, OnBase
 from sb3_silfd.common.standardize import with_standardizer
-from sb3_silfd.data.env_view import EnvView, FittedDemos
+from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.callback import SILCallback
 from sb3_silfd.sil.config import make_config

@@ -1,6 +1,6 @@
 """Self-Imitation Learning from Demonstrations."""
 
-from sb3_silfd.data.env_view import FittedDemos
+from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.sil.sil import SIL
 
 

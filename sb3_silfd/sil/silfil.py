@@ -10,15 +10,17 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_silfd.common.checks import as_number
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.imitation_adapter import require_imitation
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
-from sb3_silfd.data.demonstrations import Demonstrations, Episode
-from sb3_silfd.data.env_view import EnvView, FittedDemos
-from sb3_silfd.data.episode import Observations
+from sb3_silfd.data.episode import Episode
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.sil.cloning import BC_STEPS, clone, new_policy
 from sb3_silfd.sil.rollouts import as_imitator, frozen_normalizer, has_standout, roll_out
 from sb3_silfd.sil.sil import SIL
+from sb3_silfd.utils.checks import as_number
+from sb3_silfd.utils.observations import Observations
 
 #: Fewer rollouts than this say too little about which of them are good
 MIN_ROLLOUTS = 20

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sb3_silfd.data.episode import Episode, Observations, join_observations, take_rows
+from sb3_silfd.data.episode import Episode
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.progress import WINDOW
+from sb3_silfd.utils.observations import Observations, join_observations, take_rows
 
 #: A start is covered if the critic rates it as highly as this quantile of the demonstrations' starts
 QUANTILE = 0.25

@@ -12,8 +12,8 @@ import gymnasium as gym
 import rl_zoo3
 from rl_zoo3 import exp_manager
 
-from sb3_silfd.common.bases import BASES, base_name
-from sb3_silfd.common.files import bundled_dir
+from sb3_silfd.common.on_policy import BASES, base_name
+from sb3_silfd.utils.files import bundled_dir
 from sb3_silfd.zoo.algorithms import ALGORITHMS, OFFLINE, WITH_BASE, register, takes_demos
 from sb3_silfd.zoo.launch import check_known, closest, one_line
 from sb3_silfd.zoo.yaml_file import as_mapping, read_yaml

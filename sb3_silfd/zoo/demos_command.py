@@ -9,11 +9,12 @@ from typing import Any
 
 import gymnasium as gym
 
-from sb3_silfd.data.demonstrations import Demonstrations, Episode
 from sb3_silfd.data.env_info import EnvInfo, opened
-from sb3_silfd.data.episode import n_rows
+from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.options import MAX_BYTES
 from sb3_silfd.data.summary import histogram, printable
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.utils.observations import n_rows
 from sb3_silfd.zoo.launch import check_env
 
 
@@ -160,7 +161,7 @@ def _record(args: argparse.Namespace) -> None:
 
 
 def _run_keyboard(args: argparse.Namespace, env: gym.Env, keep: Callable[[Episode], bool]) -> None:
-    from sb3_silfd.data.keyboard import default_keys, play_episodes
+    from sb3_silfd.acting.keyboard import default_keys, play_episodes
 
     keys = {name: [float(value) for value in values] for name, values in args.keys} if args.keys else default_keys(env)
     print("Keys:", ", ".join(f"{name} = {action}" for name, action in keys.items()) + ". Escape or Ctrl-C stops.")
@@ -170,8 +171,8 @@ def _run_keyboard(args: argparse.Namespace, env: gym.Env, keep: Callable[[Episod
 def _run_model(args: argparse.Namespace, env: Any, keep: Callable[[Episode], bool]) -> None:
     from stable_baselines3.common.utils import set_random_seed
 
-    from sb3_silfd.common.base import load_model
-    from sb3_silfd.data.recording import run_episodes
+    from sb3_silfd.acting.recording import run_episodes
+    from sb3_silfd.common.algorithm import load_model
 
     model = load_model(args.model)
     if args.seed is not None:

@@ -19,7 +19,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_silfd.data.demonstrations import Demonstrations
+from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.envs import load_demos
 from sb3_silfd.zoo.algorithms import register
 from sb3_silfd.zoo.config import checked, evaluated, is_linear_schedule

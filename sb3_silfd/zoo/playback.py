@@ -12,8 +12,8 @@ from rl_zoo3.utils import create_test_env
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_silfd.common.optional import require
-from sb3_silfd.common.reward_feed import VecRewardFeed
+from sb3_silfd.acting.reward_feed import VecRewardFeed
+from sb3_silfd.utils.optional import require
 from sb3_silfd.zoo.algorithms import ALGORITHMS, register
 from sb3_silfd.zoo.evaluation import playing_on
 from sb3_silfd.zoo.launch import run_zoo_script, substituted

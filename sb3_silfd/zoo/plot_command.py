@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from sb3_silfd.common.files import atomic_write
+from sb3_silfd.utils.files import atomic_write
 from sb3_silfd.zoo.launch import selected
 
 EXAMPLES = """\
@@ -21,7 +21,7 @@ def _save(figure: Any, path: Path) -> None:
 
 
 def _plot_model(path: Path, output: Path, suffix: str) -> None:
-    from sb3_silfd.common.base import load_model
+    from sb3_silfd.common.algorithm import load_model
     from sb3_silfd.zoo.report_figure import plot_demo_report
 
     model = load_model(path, device="cpu")

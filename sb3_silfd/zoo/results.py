@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from sb3_silfd import __version__
-from sb3_silfd.common.files import atomic_write
+from sb3_silfd.utils.files import atomic_write
 
 FILE_NAME = "results.csv"
 FORMAT_VERSION = 1

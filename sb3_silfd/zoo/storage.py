@@ -9,7 +9,7 @@ from optuna.storages.journal import JournalFileBackend
 from sqlalchemy import make_url
 from sqlalchemy.exc import DBAPIError
 
-from sb3_silfd.common.optional import require
+from sb3_silfd.utils.optional import require
 
 #: A database marks a trial as failed once its worker has been silent for twice as long
 HEARTBEAT_SECONDS = 60

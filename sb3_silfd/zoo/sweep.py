@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from sb3_silfd.common.files import atomic_write
+from sb3_silfd.utils.files import atomic_write
 from sb3_silfd.zoo.results import FILE_NAME, read_outcomes, run_rows, write_results
 from sb3_silfd.zoo.sweep_file import Run
 from sb3_silfd.zoo.workers import LOG_NAME, Outcome, run_locally, run_on_ray

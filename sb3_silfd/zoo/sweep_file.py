@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from sb3_silfd.common.checks import as_number
+from sb3_silfd.utils.checks import as_number
 from sb3_silfd.zoo.algorithms import OFFLINE, takes_demos
 from sb3_silfd.zoo.config import check_algo, checked, with_bundled
 from sb3_silfd.zoo.demo_sources import SOURCE_KEYS, with_demo_source

@@ -11,7 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_silfd.data.demonstrations import Demonstrations
+from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.zoo import tuning
 from sb3_silfd.zoo.algorithms import ALGORITHMS
 from sb3_silfd.zoo.config import checked, user_entry, with_bundled

@@ -18,8 +18,8 @@ from optuna.trial import TrialState
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 from torch import nn
 
-from sb3_silfd.common.bases import base_name
-from sb3_silfd.common.files import atomic_write
+from sb3_silfd.common.on_policy import base_name
+from sb3_silfd.utils.files import atomic_write
 from sb3_silfd.zoo.algorithms import ALGORITHMS
 from sb3_silfd.zoo.config import evaluated
 from sb3_silfd.zoo.demo_sources import SOURCE_KEYS

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 import torch as th
 
-from sb3_silfd.common.optional import require
+from sb3_silfd.utils.optional import require
 from sb3_silfd.zoo.algorithms import register
 from sb3_silfd.zoo.experiment import Experiment
 from sb3_silfd.zoo.launch import check_env

@@ -9,8 +9,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_silfd import Demonstrations
-from sb3_silfd.data.demonstrations import Episode
 from sb3_silfd.data.env_info import EnvInfo, are_different_tasks
+from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.validation import fit_to_spaces
 
 CAR = "MountainCar-v0"

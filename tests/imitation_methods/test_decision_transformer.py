@@ -13,8 +13,8 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_silfd import DecisionTransformer, Demonstrations
-from sb3_silfd.common.reward_feed import VecRewardFeed
-from sb3_silfd.data.demonstrations import Episode
+from sb3_silfd.acting.reward_feed import VecRewardFeed
+from sb3_silfd.data.episode import Episode
 from sb3_silfd.dt import model as network
 from sb3_silfd.dt.decision_transformer import Windows
 from sb3_silfd.envs.chain import ChainEnv, make_demos

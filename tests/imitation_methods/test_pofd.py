@@ -9,8 +9,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from demos.scripted import scripted_demos
 from sb3_silfd import Demonstrations, POfD
-from sb3_silfd.common.bases import BASES
 from sb3_silfd.common.fast import FastOnPolicy
+from sb3_silfd.common.on_policy import BASES
 from sb3_silfd.pofd.discriminator import discriminator_loss, imitation_rewards
 from tests.cue_env import Cue
 

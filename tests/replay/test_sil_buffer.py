@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from sb3_silfd.data.demonstrations import Demonstrations, Episode
-from sb3_silfd.data.env_view import FittedDemos
+from sb3_silfd.data.episode import Episode
+from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.replay import sil_buffer
+from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.replay.sil_buffer import Critic, SILBuffer
 
 GAMMA = 0.5

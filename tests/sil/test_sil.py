@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNo
 from benchmarks.harness import evaluate
 from demos.scripted import scripted_demos
 from sb3_silfd import SIL, Demonstrations, SILCallback, SILfD
-from sb3_silfd.common.bases import BASES
+from sb3_silfd.common.on_policy import BASES
 from sb3_silfd.envs import load_demos
 from sb3_silfd.sil.imitator import Imitator
 from sb3_silfd.sil.warm_start import CHECK_EVERY, PATIENCE

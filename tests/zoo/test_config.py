@@ -3,7 +3,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-from sb3_silfd.common.files import bundled_dir
+from sb3_silfd.utils.files import bundled_dir
 from sb3_silfd.zoo.algorithms import ALGORITHMS
 from sb3_silfd.zoo.config import checked, evaluated, user_entry, with_bundled
 from sb3_silfd.zoo.yaml_file import read_yaml

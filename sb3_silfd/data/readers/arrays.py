@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.common.optional import require
-from sb3_silfd.data.demonstrations import Demonstrations
 from sb3_silfd.data.fields import gather, select_fields
 from sb3_silfd.data.options import ReadOptions
 from sb3_silfd.data.ordering import in_episode_order
 from sb3_silfd.data.splitting import split_steps
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.utils.optional import require
 
 
 def read_arrays(

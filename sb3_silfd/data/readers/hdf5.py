@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.common.optional import require
-from sb3_silfd.data.demonstrations import Demonstrations
 from sb3_silfd.data.env_info import EnvInfo
 from sb3_silfd.data.fields import find_fields, gather, natural_order, select_fields
 from sb3_silfd.data.options import ReadOptions
 from sb3_silfd.data.readers.arrays import read_arrays
 from sb3_silfd.data.steps import located, whole_episode
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.utils.optional import require
 
 
 class Datasets(Mapping[str, Any]):

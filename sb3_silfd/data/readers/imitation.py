@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.common.optional import require
-from sb3_silfd.data.demonstrations import Demonstrations
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.options import ReadOptions
 from sb3_silfd.data.splitting import split_steps
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.utils.optional import require
 
 LEGACY_KEYS = ("obs", "acts", "indices", "terminal")
 END_OF_STREAM = b"\xff" * 4 + bytes(4)

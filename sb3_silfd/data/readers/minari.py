@@ -12,16 +12,17 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_silfd.common.files import atomic_path
-from sb3_silfd.common.optional import require
-from sb3_silfd.data.demonstrations import Demonstrations
+from sb3_silfd.acting.recording import allow_taken_actions
 from sb3_silfd.data.env_info import EnvInfo
-from sb3_silfd.data.episode import Episode, map_observations, n_rows
+from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.fields import as_arrays
 from sb3_silfd.data.options import ReadOptions
 from sb3_silfd.data.readers.hdf5 import Datasets
-from sb3_silfd.data.recording import allow_taken_actions
 from sb3_silfd.data.steps import ending
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.utils.files import atomic_path
+from sb3_silfd.utils.observations import map_observations, n_rows
+from sb3_silfd.utils.optional import require
 
 DATASET_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 

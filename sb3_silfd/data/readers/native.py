@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_silfd.common.files import atomic_write
-from sb3_silfd.data.demonstrations import Demonstrations
 from sb3_silfd.data.env_info import EnvInfo
-from sb3_silfd.data.episode import Episode, n_rows
+from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.structure import checked_episodes, same_layout
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.utils.files import atomic_write
+from sb3_silfd.utils.observations import n_rows
 
 FORMAT_VERSION = 1
 HEADER = "sb3_silfd"

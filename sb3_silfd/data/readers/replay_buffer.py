@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_silfd.data.demonstrations import Demonstrations
 from sb3_silfd.data.env_info import EnvInfo
-from sb3_silfd.data.episode import take_rows
 from sb3_silfd.data.splitting import cut_off, split_steps
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.utils.observations import take_rows
 
 
 def is_replay_buffer(source: Any) -> bool:

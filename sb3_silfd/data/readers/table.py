@@ -11,14 +11,14 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from sb3_silfd.data.demonstrations import Demonstrations
-from sb3_silfd.data.episode import join_observations, map_observations, take_rows
 from sb3_silfd.data.fields import Selection, find_fields, gather, select_fields, selected_names
 from sb3_silfd.data.options import Columns, ReadOptions
 from sb3_silfd.data.ordering import in_episode_order
 from sb3_silfd.data.readers.cells import CellParser
 from sb3_silfd.data.splitting import split_steps
 from sb3_silfd.data.steps import FLAGS
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.utils.observations import join_observations, map_observations, take_rows
 
 DELIMITERS = ",;\t| "
 MAX_TITLE_LINES = 50

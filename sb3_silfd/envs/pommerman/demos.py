@@ -6,9 +6,10 @@ from itertools import islice
 import gymnasium as gym
 import numpy as np
 
-from sb3_silfd.data.demonstrations import Demonstrations, Episode
+from sb3_silfd.acting.recording import run_episodes
 from sb3_silfd.data.env_info import EnvInfo
-from sb3_silfd.data.recording import run_episodes
+from sb3_silfd.data.episode import Episode
+from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.envs.cache import cached_demos
 
 # Part of the cache key: raise it with any change to the expert, the encoding or the boards.

@@ -15,8 +15,6 @@ from sb3_silfd.data.options import MAX_BYTES, Columns, ReadOptions
 from sb3_silfd.data.steps import episodes_from_dicts
 from sb3_silfd.data.summary import summarize
 
-__all__ = ["Demonstrations", "Episode"]
-
 
 class Demonstrations(Sequence[Episode]):
     """
@@ -75,7 +73,7 @@ class Demonstrations(Sequence[Episode]):
         :param seed: Seeds the first reset and the env's action space
         :param deterministic: Passed to a model's ``predict``
         """
-        from sb3_silfd.data.recording import record
+        from sb3_silfd.acting.recording import record
 
         return record(env, policy, n_episodes, seed, deterministic)
 

@@ -1,7 +1,7 @@
 """Showing stored steps to a network exactly as the env's vector wrappers would."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,18 +16,13 @@ from stable_baselines3.common.vec_env import (
     unwrap_vec_normalize,
 )
 
-from sb3_silfd.data.demonstrations import Demonstrations
-from sb3_silfd.data.episode import Episode, Observations, join_observations, map_observations, take_rows
+from sb3_silfd.data.episode import Episode
+from sb3_silfd.utils.observations import Observations, join_observations, map_keyed, map_observations, take_rows
 
 Stage = VecNormalize | VecFrameStack | VecTransposeImage
 
 #: Statistics that weigh as many steps as this no longer move
 HELD_COUNT = 1e12
-
-
-def map_obs(function: Callable[[Any, np.ndarray], np.ndarray], obs: Observations) -> Observations:
-    """Apply ``function(key, array)`` to each part of an observation. The key of a plain array is None."""
-    return {key: function(key, part) for key, part in obs.items()} if isinstance(obs, dict) else function(None, obs)
 
 
 def _stages(env: VecEnv) -> list[Stage]:
@@ -59,19 +54,6 @@ def raw_observation_space(env: VecEnv) -> spaces.Space:
         if len(shape) == 3 and parts[key] == spaces.Box(-normalizer.clip_obs, normalizer.clip_obs, shape):
             parts[key] = spaces.Box(-np.inf, np.inf, shape)
     return spaces.Dict(parts)
-
-
-@dataclass(frozen=True)
-class FittedDemos:
-    """
-    Demonstrations in stored form (see ``EnvView``).
-
-    :param episodes: Each has T+1 observations. Where the last was not recorded, the one before stands in for it.
-    :param source: The validated demonstrations that they were made from, for ``returns``, ``scores`` and the summary
-    """
-
-    episodes: list[Episode]
-    source: Demonstrations
 
 
 class EnvView:
@@ -116,27 +98,16 @@ class EnvView:
         }
         return empty.get(None, empty)
 
-    def load_demos(self, source: Any, require_rewards: bool = True, allow_pickle: bool = False) -> FittedDemos:
-        """
-        Read raw demonstrations, check them against the env, and bring them into stored form.
+    def stored(self, episode: Episode) -> Episode:
+        """A raw episode in stored form, with T+1 observations. Where the last was not recorded, the one before stands in."""
+        return replace(episode, observations=self._outside(_arrange(_with_final_frame(episode), self._inner)))
 
-        :param source: Anything that ``Demonstrations.load`` takes
-        """
-        demos = Demonstrations.load(source, env=self.env, allow_pickle=allow_pickle)
-        if require_rewards:
-            demos.check_rewards()
-        episodes = [
-            replace(episode, observations=self._outside(_arrange(_with_final_frame(episode), self._inner)))
-            for episode in demos
-        ]
-        return FittedDemos(episodes, demos)
-
-    def prime(self, demos: FittedDemos) -> None:
+    def prime(self, demos: Iterable[Episode]) -> None:
         """Fit ``VecNormalize`` to the demonstrations if it has seen next to nothing; its statistics are then degenerate."""
         normalizer = self.normalizer
         if normalizer is None or not normalizer.training or normalizer.ret_rms.count >= 1:
             return
-        for episode in demos.source:
+        for episode in demos:
             if self._statistics:
                 frames = _arrange(episode.observations, self._inner)
                 for key, statistics in self._statistics.items():
@@ -172,7 +143,7 @@ class EnvView:
             part = ((part - mean) / std).clip(-clip, clip).astype(np.float32)
             return np.nan_to_num(part, copy=False) if self._window > 1 else part
 
-        return map_obs(normalize, stored)
+        return map_keyed(normalize, stored)
 
     def normalize_reward(self, raw_rewards: np.ndarray) -> np.ndarray:
         """What the agent would be paid now for single raw rewards. Not for returns, since each reward is clipped."""
@@ -213,18 +184,18 @@ class EnvView:
     def _final(self, obs: Observations, earlier_frames: list[Observations]) -> Observations:
         """An episode's last observation in stored form. VecNormalize keeps no original of it, so undo what it did."""
         moments = self._moments()
-        raw = map_obs(lambda key, part: part * moments[key][1] + moments[key][0] if key in moments else np.array(part), obs)
+        raw = map_keyed(lambda key, part: part * moments[key][1] + moments[key][0] if key in moments else np.array(part), obs)
         if not earlier_frames:
             return raw
         # The older frames of a stack were normalised by older statistics. Their originals are at hand.
-        blank = map_obs(lambda key, part: np.full(part.shape, np.inf) if key in moments else part, earlier_frames[-1])
+        blank = map_keyed(lambda key, part: np.full(part.shape, np.inf) if key in moments else part, earlier_frames[-1])
         known: Any = self._newest([*earlier_frames, blank])
 
         def mend(key: Any, part: np.ndarray) -> np.ndarray:
             original = known if key is None else known[key]
             return np.where(np.isinf(original), part, original) if key in moments else part
 
-        return map_obs(mend, raw)
+        return map_keyed(mend, raw)
 
     def _newest(self, frames: list[Observations]) -> Observations:
         """The stored form of the last of one env's consecutive raw ``frames``."""
@@ -232,7 +203,7 @@ class EnvView:
 
     def _outside(self, frames: Observations) -> Observations:
         """Take consecutive raw frames from the normaliser to the policy."""
-        frames = map_obs(lambda key, part: part.astype(np.float32, copy=False) if key in self._statistics else part, frames)
+        frames = map_keyed(lambda key, part: part.astype(np.float32, copy=False) if key in self._statistics else part, frames)
         return _arrange(frames, self._outer, nan_padded=list(self._statistics))
 
     def _moments(self) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
@@ -255,7 +226,7 @@ def _with_final_frame(episode: Episode) -> Observations:
 
 
 def _arrange(frames: Observations, stages: list[Stage], nan_padded: Sequence[Any] = ()) -> Observations:
-    return map_obs(lambda key, part: _arrange_part(key, part, stages, np.nan if key in nan_padded else 0), frames)
+    return map_keyed(lambda key, part: _arrange_part(key, part, stages, np.nan if key in nan_padded else 0), frames)
 
 
 def _arrange_part(key: Any, frames: np.ndarray, stages: list[Stage], padding: float) -> np.ndarray:

@@ -11,8 +11,8 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
-from sb3_silfd.common.reward_feed import Feedback, VecRewardFeed, attach_feedback
-from sb3_silfd.data.episode import map_observations, take_rows
+from sb3_silfd.acting.reward_feed import Feedback, VecRewardFeed, attach_feedback
+from sb3_silfd.utils.observations import map_observations, take_rows
 
 # Wrappers that change neither observations nor actions.
 BYSTANDERS = (vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder, VecRewardFeed)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.data.env_view import EnvView
-from sb3_silfd.data.episode import Episode, Observations, join_observations, take_rows
+from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.data.episode import Episode
+from sb3_silfd.utils.observations import Observations, join_observations, take_rows
 
 
 class EpisodeCollector:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 from sb3_contrib import TRPO, MaskablePPO
 from stable_baselines3 import A2C, PPO
 
-from sb3_silfd.common.base import DemoAlgorithm, ModelPath
+from sb3_silfd.common.algorithm import DemoAlgorithm, ModelPath
 from sb3_silfd.common.fast import FastOnPolicy
 
 SelfOnBase = TypeVar("SelfOnBase", bound="OnBase")

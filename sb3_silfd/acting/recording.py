@@ -12,10 +12,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_silfd.data.demonstrations import Demonstrations
 from sb3_silfd.data.env_info import EnvInfo, opened
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.fields import as_arrays
+from sb3_silfd.demonstrations import Demonstrations
 
 
 class EpisodeRecorder(gym.Wrapper):
@@ -85,7 +85,7 @@ def run_episodes(env: Any, policy: Any, seed: int | None, deterministic: bool) -
     """Yield a policy's episodes in an env or VecEnv, without end."""
     actor = None
     if hasattr(policy, "predict") or not isinstance(env, gym.Env):
-        from sb3_silfd.data.acting import Actor
+        from sb3_silfd.acting.driver import Actor
 
         actor = Actor(env, policy, deterministic)
         env = actor.env

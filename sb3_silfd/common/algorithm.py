@@ -15,9 +15,10 @@ from stable_baselines3.common.save_util import load_from_zip_file, open_path
 from stable_baselines3.common.type_aliases import GymEnv
 
 import sb3_silfd
-from sb3_silfd.common.files import atomic_write
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.standardize import fit_standardizers
-from sb3_silfd.data.env_view import EnvView, FittedDemos
+from sb3_silfd.replay.demos import FittedDemos, fit_demos
+from sb3_silfd.utils.files import atomic_write
 
 FORMAT_VERSION = 1
 
@@ -52,10 +53,10 @@ class DemoAlgorithm(BaseAlgorithm):
         if self.env is None:
             raise ValueError("Demonstrations are checked against the env: pass env=... together with demos=...")
         view = EnvView(self.env)
-        fitted = view.load_demos(demos, self.requires_rewards, allow_pickle)
+        fitted = fit_demos(view, demos, self.requires_rewards, allow_pickle)
         if self.verbose >= 1:
             print(fitted.source)
-        view.prime(fitted)
+        view.prime(fitted.source)
         self._use_demos(fitted)
 
     def _standardize(self, demos: FittedDemos, *others: th.nn.Module) -> None:

@@ -10,9 +10,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_silfd.common.optional import require
+from sb3_silfd.acting.recording import EpisodeRecorder
 from sb3_silfd.data.episode import Episode
-from sb3_silfd.data.recording import EpisodeRecorder
+from sb3_silfd.utils.optional import require
 
 # Some of gymnasium's envs still give their keys by pygame 1's codes.
 OLD_ARROW_CODES = {273: "up", 274: "down", 275: "right", 276: "left"}

@@ -1,12 +1,10 @@
 """Annealed values that can be written in YAML as well as in Python."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 
-from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule
-
+Schedule = Callable[[float], float]
 ScheduleLike = float | str | Sequence[float] | Schedule
 
 
@@ -42,8 +40,8 @@ def make_schedule(value: ScheduleLike, name: str, high: float = math.inf) -> Sch
     if not all(math.isfinite(number) and 0 <= number <= high for number in numbers[:2]):
         raise ValueError(f"`{name}` must stay between 0 and {high}, got {value!r}.")
     if len(numbers) == 1:
-        return ConstantSchedule(numbers[0])
+        return lambda _: numbers[0]
     start, end, fraction = (*numbers, 1.0)[:3]
     if not 0 < fraction <= 1:
         raise ValueError(f"The fraction of the training in `{name}` must be in (0, 1], got {fraction}.")
-    return LinearSchedule(start, end, fraction)
+    return lambda remaining: end if 1 - remaining > fraction else start + (1 - remaining) * (end - start) / fraction

@@ -1,0 +1,1 @@
+"""Playing policies in envs: driving, collecting, recording and evaluating."""
