@@ -96,6 +96,16 @@ class Demonstrations(Sequence[Episode]):
         return self.with_episodes(replace(episode, rewards=None) for episode in self)
 
     @property
+    def ids(self) -> list[int | str]:
+        """What the source calls each episode or, where it does not, the episode's position."""
+        return [index if episode.id is None else episode.id for index, episode in enumerate(self)]
+
+    @property
+    def groups(self) -> list[str | None]:
+        """Each episode's group, such as its operator's name; None where the source gives none."""
+        return [episode.group for episode in self]
+
+    @property
     def lengths(self) -> np.ndarray:
         """The number of steps in each episode."""
         return np.array([len(episode) for episode in self], dtype=np.int64)

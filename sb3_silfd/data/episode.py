@@ -22,6 +22,8 @@ class Episode:
     :param truncated: A time limit ended the episode
     :param ending_inferred: The source says that the episode ended but not how.
         The two flags are then a guess, which an environment's time limit corrects.
+    :param id: What the source calls the episode, if anything
+    :param group: Who or what made the episode, such as an operator's name, if the source says
     """
 
     observations: Observations
@@ -31,6 +33,8 @@ class Episode:
     terminated: bool = False
     truncated: bool = False
     ending_inferred: bool = False
+    id: int | str | None = None
+    group: str | None = None
 
     def __len__(self) -> int:
         return len(self.actions)

@@ -27,6 +27,7 @@ ALIASES = {
     "trajectory trajectoryid traj trajid",
     "step": "step stepid stepindex stepidx stepnumber timestep t frameindex",
     "env": "env envid envindex envidx",
+    "group": "group",
 }
 VECTOR_FIELDS = ("observations", "next_observations", "actions", "action_masks")
 

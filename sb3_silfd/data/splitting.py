@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sb3_silfd.data.episode import Episode
-from sb3_silfd.data.steps import FLAGS, as_flags, ending, whole_episode
+from sb3_silfd.data.steps import FLAGS, as_flags, ending, labels, whole_episode
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.utils.observations import Observations, join_observations, n_rows, named_arrays, take_rows
 
@@ -70,7 +70,7 @@ def split_steps(
     for start, stop, rows in zip(starts, stops, observations, strict=True):
         values = (fields[name][start:stop] if name in fields else None for name in ("actions", "rewards", "action_masks"))
         last_flags = (flags[name][stop - 1] if name in flags else None for name in FLAGS)
-        episodes.append(Episode(rows, *values, **ending(*last_flags)))  # type: ignore[arg-type]
+        episodes.append(Episode(rows, *values, **ending(*last_flags), **labels(fields, start)))  # type: ignore[arg-type]
     if len(episodes) > 1 and not (flags or last_is_finished):
         episodes[-1] = cut_off(episodes[-1])
         notes.append("nothing marks the end of the last episode: it counts as cut off unless it reaches the time limit")

@@ -68,12 +68,18 @@ def ending(terminated: Any, truncated: Any, done: Any) -> dict[str, bool]:
     return {}
 
 
+def labels(fields: Mapping[str, Any], row: int) -> dict[str, Any]:
+    """The id and group of the episode that starts in ``row``."""
+    episode, group = (fields[name].flat[row].item() if name in fields else None for name in ("episode", "group"))
+    return {"id": episode, "group": None if group is None else str(group)}
+
+
 def whole_episode(fields: Mapping[str, Any]) -> Episode:
     """The episode that ``fields`` hold. Its flags may be single values or one a step."""
     n_steps = n_rows(fields["actions"]) if np.ndim(fields["actions"]) else 0
     flags = [as_flags(fields[name], name, n_steps)[-1:].any() if name in fields else None for name in FLAGS]
     rewards, masks = fields.get("rewards"), fields.get("action_masks")
-    episode = Episode(fields["observations"], fields["actions"], rewards, masks, **ending(*flags))
+    episode = Episode(fields["observations"], fields["actions"], rewards, masks, **ending(*flags), **labels(fields, 0))
     if "next_observations" in fields and n_rows(episode.observations) == n_steps:
         final = take_rows(fields["next_observations"], slice(-1, None))
         episode = replace(episode, observations=join_observations(np.concatenate, [episode.observations, final]))

@@ -104,4 +104,6 @@ def _checked(episode: Episode) -> Episode:
         masks = masks.reshape(length, -1).astype(bool, copy=False)
     terminated = bool(episode.terminated)
     truncated = bool(episode.truncated) and not terminated
-    return Episode(observations, actions, rewards, masks, terminated, truncated, episode.ending_inferred)
+    return Episode(
+        observations, actions, rewards, masks, terminated, truncated, episode.ending_inferred, episode.id, episode.group
+    )

@@ -161,7 +161,7 @@ def test_a_vec_env_is_seen_beneath_its_wrappers():
 
 
 def fixture_demos():
-    """What tests/fixtures/demos_v1.npz holds."""
+    """What tests/fixtures/demos_v*.npz hold. Version 1 has no ids or groups."""
     space = spaces.Dict(
         image=spaces.Box(0, 255, (2, 2, 1), np.uint8),
         height=spaces.Box(-np.inf, 9, (), np.float64),
@@ -176,27 +176,34 @@ def fixture_demos():
         return {"image": image, "height": steps / 4, "switches": (pairs % 2).astype(np.int8), "dials": pairs}
 
     episodes = [
-        Episode(observations(3), np.array([0, 1]), np.array([0.5, -2.0]), np.eye(2, dtype=bool), terminated=True),
-        Episode(observations(4), np.array([1, 1, 0, 1]), truncated=True, ending_inferred=True),
-        Episode(observations(1), np.array([1]), np.array([3.0])),
+        Episode(observations(3), np.array([0, 1]), np.array([0.5, -2.0]), np.eye(2, dtype=bool), terminated=True, id="S-1"),
+        Episode(observations(4), np.array([1, 1, 0, 1]), truncated=True, ending_inferred=True, id=7, group="007"),
+        Episode(observations(1), np.array([1]), np.array([3.0]), group="Zo\xeb"),
     ]
     return Demonstrations(episodes, EnvInfo("Toy-v0", space, spaces.Discrete(2), 4))
 
 
-@pytest.mark.parametrize("stored", [True, False])
-def test_format_1_opens(stored, tmp_path, assert_same):
-    path = Path(__file__).parents[1] / "fixtures/demos_v1.npz" if stored else tmp_path / "new" / "no suffix"
-    if not stored:
+@pytest.mark.parametrize("version", [1, 2, None])
+def test_every_format_opens(version, tmp_path, assert_same):
+    path = Path(__file__).parents[1] / f"fixtures/demos_v{version}.npz" if version else tmp_path / "new" / "no suffix"
+    if not version:
         fixture_demos().save(path)
     loaded = Demonstrations.load(path)
     assert_same(loaded, fixture_demos())
     assert loaded.env_info == fixture_demos().env_info
     assert [episode.ending_inferred for episode in loaded] == [False, True, False]
+    labels = ([0, 1, 2], [None] * 3) if version == 1 else (["S-1", 7, 2], [None, "007", "Zo\xeb"])
+    assert (loaded.ids, loaded.groups) == labels
+
+
+def test_episodes_keep_their_ids_and_groups():
+    demos = Demonstrations.load([episode(group="ann"), episode(group=3), episode()], CAR)
+    assert (demos.ids, demos.groups) == ([0, 1, 2], ["ann", "3", None])
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    np.savez(tmp_path / "later.npz", sb3_silfd=np.frombuffer(json.dumps({"version": 2}).encode(), np.uint8))
-    with pytest.raises(ValueError, match=r"later\.npz: expected format version 1, got 2\. Upgrade"):
+    np.savez(tmp_path / "later.npz", sb3_silfd=np.frombuffer(json.dumps({"version": 3}).encode(), np.uint8))
+    with pytest.raises(ValueError, match=r"later\.npz: expected a format up to 2, got 3\. Upgrade"):
         Demonstrations.load(tmp_path / "later.npz")
 
 

@@ -3,6 +3,7 @@ The package's own format: an npz file without pickle.
 
 ``sb3_silfd`` holds UTF-8 JSON with the format's version, the observation keys and the env. ``episodes`` has one row of
 ``INDEX_COLUMNS`` an episode. Every other array is one field of all episodes, end to end.
+Version 2 added the episodes' ids and groups to the JSON.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.utils.files import atomic_write
 from sb3_silfd.utils.observations import n_rows
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "sb3_silfd"
 INDEX_COLUMNS = ("observations", "actions", "rewards", "action_masks", "terminated", "truncated", "ending_inferred")
 
@@ -43,13 +44,15 @@ def write_native(demos: Demonstrations, path: str | os.PathLike) -> None:
     header = {
         "version": FORMAT_VERSION,
         "observation_keys": keys,
+        "ids": [episode.id for episode in episodes],
+        "groups": [episode.group for episode in episodes],
         "env_id": info.id,
         "max_episode_steps": info.max_episode_steps and int(info.max_episode_steps),
         "observation_space": _encode_space(info.observation_space, bounds),
         "action_space": _encode_space(info.action_space, bounds),
     }
     with atomic_write(os.path.expanduser(path)) as file, zipfile.ZipFile(file, "w") as archive:
-        _write(archive, HEADER, np.frombuffer(json.dumps(header).encode(), dtype=np.uint8))
+        _write(archive, HEADER, np.frombuffer(json.dumps(header, default=np.generic.item).encode(), dtype=np.uint8))
         _write(archive, "episodes", np.array([_index_row(episode) for episode in episodes], dtype=np.int64))
         for name, array in bounds.items():
             _write(archive, name, array)
@@ -61,8 +64,8 @@ def write_native(demos: Demonstrations, path: str | os.PathLike) -> None:
 def read_native(arrays: Mapping[str, np.ndarray]) -> Demonstrations:
     """The episodes are views of the file's arrays."""
     header = json.loads(arrays[HEADER].tobytes())
-    if header["version"] != FORMAT_VERSION:
-        raise ValueError(f"expected format version {FORMAT_VERSION}, got {header['version']!r}. Upgrade sb3_silfd to read it.")
+    if header["version"] not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(f"expected a format up to {FORMAT_VERSION}, got {header['version']!r}. Upgrade sb3_silfd to read it.")
     index = dict(zip(INDEX_COLUMNS, arrays["episodes"].T, strict=True))
 
     def split(name: str, counts: np.ndarray) -> list[Any]:
@@ -78,6 +81,7 @@ def read_native(arrays: Mapping[str, np.ndarray]) -> Demonstrations:
         observations = [dict(zip(keys, values, strict=True)) for values in zip(*parts, strict=True)]
     fields = [split(name, index[name]) for name in INDEX_COLUMNS[1:4]]
     flags = [index[name].astype(bool).tolist() for name in INDEX_COLUMNS[4:]]
+    labels = [header.get(name, [None] * len(observations)) for name in ("ids", "groups")]
     env_info = EnvInfo(
         header["env_id"],
         _decode_space(header["observation_space"], arrays),
@@ -85,7 +89,7 @@ def read_native(arrays: Mapping[str, np.ndarray]) -> Demonstrations:
         header["max_episode_steps"],
     )
     return Demonstrations(
-        map(Episode, observations, *fields, *flags), env_info, [f"layout: sb3_silfd format {FORMAT_VERSION}"]
+        map(Episode, observations, *fields, *flags, *labels), env_info, [f"layout: sb3_silfd format {header['version']}"]
     )
 
 
