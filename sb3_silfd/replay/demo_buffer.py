@@ -6,10 +6,10 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from sb3_silfd.replay.store import PinnedStore, Rows, obs_columns
 from sb3_silfd.replay.sum_tree import SumTree
+from sb3_silfd.utils.jit import njit
 from sb3_silfd.utils.observations import Observations
 
 KIND = "demo_replay"
@@ -226,7 +226,7 @@ class DemoReplayBuffer:
         self._agent_tree.update(rows[~is_demo] - self.n_demos, masses[~is_demo])
 
 
-@njit(cache=True)
+@njit
 def _link(
     to_next: np.ndarray,
     rewards: np.ndarray,
@@ -247,7 +247,7 @@ def _link(
     return largest
 
 
-@njit(cache=True)
+@njit
 def _walk(
     to_next: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, rows: np.ndarray, n_steps: int, gamma: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from numba import njit
 
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.replay.store import PinnedStore, obs_columns
 from sb3_silfd.replay.sum_tree import SumTree
+from sb3_silfd.utils.jit import njit
 from sb3_silfd.utils.observations import Observations
 
 # An episode takes a row for each step, and one more for its last observation.
@@ -220,7 +220,7 @@ class SILBuffer:
             records.popleft()
 
 
-@njit(cache=True)
+@njit
 def _discount(rewards: np.ndarray, kinds: np.ndarray, values: np.ndarray, gamma: float, next_return: float) -> np.ndarray:
     returns = np.empty(len(rewards), np.float32)
     running = next_return

@@ -1,7 +1,8 @@
 """Sampling indices in proportion to priorities that keep changing."""
 
 import numpy as np
-from numba import njit
+
+from sb3_silfd.utils.jit import njit
 
 # Eight float64 children fill one cache line, so a descent misses the cache a third as often as in a binary tree.
 FANOUT = 8
@@ -51,7 +52,7 @@ class SumTree:
         return _descend(self._nodes, self._starts, rng.random(n))
 
 
-@njit(cache=True)
+@njit
 def _update(nodes: np.ndarray, starts: np.ndarray, size: int, indices: np.ndarray, priorities: np.ndarray) -> None:
     for k in range(len(indices)):
         if not 0 <= indices[k] < size:
@@ -75,7 +76,7 @@ def _update(nodes: np.ndarray, starts: np.ndarray, size: int, indices: np.ndarra
                 previous = parent
 
 
-@njit(cache=True)
+@njit
 def _descend(nodes: np.ndarray, starts: np.ndarray, masses: np.ndarray) -> np.ndarray:
     n = len(masses)
     indices, children = np.zeros(n, np.int64), np.empty((FANOUT, n))

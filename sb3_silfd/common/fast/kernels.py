@@ -1,10 +1,11 @@
 """Compiled pieces of an MLP: all but the large matrix products, which stay with torch. Callers check the shapes."""
 
 import numpy as np
-from numba import njit
+
+from sb3_silfd.utils.jit import njit
 
 # Sums may be reordered, which lets loops vectorise, but NaN and infinity keep their meaning.
-kernel = njit(cache=True, fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
+kernel = njit(fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
 
 IDENTITY, TANH, RELU = range(3)
 #: In floats. BLAS may round differently at different alignments, so everything it reads starts on a 64-byte boundary.

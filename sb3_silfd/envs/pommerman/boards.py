@@ -1,7 +1,6 @@
 """Random starting positions, with the distribution of the official generator."""
 
 import numpy as np
-from numba import njit
 
 from sb3_silfd.envs.pommerman.state import (
     EXTRA_BOMB,
@@ -16,6 +15,7 @@ from sb3_silfd.envs.pommerman.state import (
     cell_at,
     position_of,
 )
+from sb3_silfd.utils.jit import njit
 
 # Free-for-all with four agents, the same settings with two agents, and the small one-against-one board.
 FREE_FOR_ALL, TWO_AGENTS, ONE_VS_ONE = range(3)
@@ -23,7 +23,7 @@ FREE_FOR_ALL, TWO_AGENTS, ONE_VS_ONE = range(3)
 _MAX_UNREACHED = 4
 
 
-@njit(cache=True)
+@njit
 def random_below(game: Game, bound: int) -> int:
     """
     A uniform integer from 0 to ``bound - 1``, from the game's own SplitMix64 stream (Steele et al., 2014).
@@ -37,7 +37,7 @@ def random_below(game: Game, bound: int) -> int:
     return (int(np.int64(bits >> np.uint64(32))) * bound) >> 32
 
 
-@njit(cache=True)
+@njit
 def start_game(game: Game, variant: int, seed: int) -> None:
     """
     Overwrite a game with a random starting position.
@@ -78,7 +78,7 @@ def start_game(game: Game, variant: int, seed: int) -> None:
         game.hidden[_draw(game, cells, n_wood - taken)] = EXTRA_BOMB + random_below(game, 3)
 
 
-@njit(cache=True)
+@njit
 def _draw(game: Game, cells: np.ndarray, n_left: int) -> int:
     """Take one of the first ``n_left`` cells at random, leaving the others in the first ``n_left - 1`` places."""
     index = random_below(game, n_left)
@@ -87,7 +87,7 @@ def _draw(game: Game, cells: np.ndarray, n_left: int) -> int:
     return cell
 
 
-@njit(cache=True)
+@njit
 def _build_walls(game: Game, n_walls: int, cells: np.ndarray) -> None:
     """Place ``n_walls`` rigid walls and as much wood, mirrored in the main diagonal."""
     for cell in range(N_CELLS):
@@ -115,7 +115,7 @@ def _build_walls(game: Game, n_walls: int, cells: np.ndarray) -> None:
         game.terrain[cell_at(row, column)] = game.terrain[cell_at(column, row)] = RIGID if pair < n_walls // 2 else WOOD
 
 
-@njit(cache=True)
+@njit
 def _count_unreached(game: Game, stack: np.ndarray) -> int:
     """Passages, start cells aside, that rigid walls cut off from the lower right corner."""
     reached = np.zeros(N_CELLS, np.bool_)

@@ -1,7 +1,6 @@
 """The learner's observation vector and action mask. Both use only what the official observation shows."""
 
 import numpy as np
-from numba import njit
 
 from sb3_silfd.envs.pommerman.engine import can_lay
 from sb3_silfd.envs.pommerman.lookahead import ME, forecast_fire, is_on_route, route_lengths
@@ -21,6 +20,7 @@ from sb3_silfd.envs.pommerman.state import (
     is_wall,
     position_of,
 )
+from sb3_silfd.utils.jit import njit
 
 RADIUS = 3
 # Row and column offsets of the cells within RADIUS steps of the learner, row by row.
@@ -36,7 +36,7 @@ NEARNESS, HAS_AMMO, STRENGTH, CAN_KICK = range(ROUTE + 4, ROUTE + 8)
 N_FEATURES = CAN_KICK + 1
 
 
-@njit(cache=True)
+@njit
 def encode(game: Game, features: np.ndarray) -> None:
     """Write the learner's view into a vector of ``N_FEATURES`` numbers, each from 0 to 1."""
     for index in range(N_FEATURES):
@@ -74,7 +74,7 @@ def encode(game: Game, features: np.ndarray) -> None:
     features[CAN_KICK] = game.can_kick[ME]
 
 
-@njit(cache=True)
+@njit
 def write_mask(game: Game, mask: np.ndarray) -> None:
     """Rule out the actions that the rules turn into staying: a step into a wall, and a bomb that cannot be laid."""
     mask[STAY] = True

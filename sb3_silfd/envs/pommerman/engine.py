@@ -1,7 +1,5 @@
 """One step of the fully observable game, for two or four agents."""
 
-from numba import njit
-
 from sb3_silfd.envs.pommerman.movement import move_pieces
 from sb3_silfd.envs.pommerman.state import (
     BOMB_LIFE,
@@ -21,11 +19,12 @@ from sb3_silfd.envs.pommerman.state import (
     bomb_slots,
     has_bomb,
 )
+from sb3_silfd.utils.jit import njit
 
 _EXPLODED = -1
 
 
-@njit(cache=True)
+@njit
 def step(game: Game) -> None:
     """Play the joint action in ``game.action``. Living agents' actions must lie in 0 to 5: nothing is checked here."""
     _age_flames(game)
@@ -40,20 +39,20 @@ def step(game: Game) -> None:
     game.step_count += 1
 
 
-@njit(cache=True)
+@njit
 def can_lay(game: Game, agent: int) -> bool:
     """Whether the agent has ammo and stands on no bomb."""
     return game.ammo[agent] > 0 and not has_bomb(game, game.cell[agent])
 
 
-@njit(cache=True)
+@njit
 def lay_bomb(game: Game, agent: int) -> None:
     """Spend one ammo on a bomb under the agent."""
     game.ammo[agent] -= 1
     add_bomb(game, game.cell[agent], BOMB_LIFE, game.strength[agent], STAY, agent)
 
 
-@njit(cache=True)
+@njit
 def n_alive(game: Game) -> int:
     """Number of living agents."""
     count = 0
@@ -62,13 +61,13 @@ def n_alive(game: Game) -> int:
     return count
 
 
-@njit(cache=True)
+@njit
 def is_over(game: Game) -> bool:
     """Whether at most one agent is left or time is up."""
     return n_alive(game) <= 1 or game.step_count >= MAX_STEPS
 
 
-@njit(cache=True)
+@njit
 def official_reward(game: Game, agent: int) -> int:
     """The reward that the official engine pays the agent for the step just played."""
     if n_alive(game) == 1:
@@ -78,7 +77,7 @@ def official_reward(game: Game, agent: int) -> int:
     return 0 if game.one_vs_one or game.alive[agent] else -1
 
 
-@njit(cache=True)
+@njit
 def _age_flames(game: Game) -> None:
     """A flame that goes out reveals the item hidden there, unless a younger flame still burns on the cell."""
     # Written without branches, so that it compiles to vector instructions.
@@ -89,7 +88,7 @@ def _age_flames(game: Game) -> None:
         game.flames[cell] = flames >> 1
 
 
-@njit(cache=True)
+@njit
 def _explode_bombs(game: Game) -> None:
     for bomb in bomb_slots(game):
         game.life[bomb] -= 1
@@ -116,7 +115,7 @@ def _explode_bombs(game: Game) -> None:
             add_bomb(game, game.cell[bomb], game.life[bomb], game.strength[bomb], game.direction[bomb], game.owner[bomb])
 
 
-@njit(cache=True)
+@njit
 def _blast(game: Game, bomb: int) -> None:
     game.life[bomb] = _EXPLODED
     game.ammo[game.owner[bomb]] = min(game.ammo[game.owner[bomb]] + 1, MAX_POWER)

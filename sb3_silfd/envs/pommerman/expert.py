@@ -1,11 +1,11 @@
 """A deterministic expert that searches the visible state for routes and for escapes."""
 
 import numpy as np
-from numba import njit
 
 from sb3_silfd.envs.pommerman.engine import can_lay
 from sb3_silfd.envs.pommerman.lookahead import HORIZON, ME, UNREACHED, forecast_fire, is_on_route, route_lengths
 from sb3_silfd.envs.pommerman.state import LAY, MAX_AGENTS, N_CELLS, OFFSETS, STAY, WOOD, Game, bomb_slots, is_wall
+from sb3_silfd.utils.jit import njit
 
 # The expert attacks an opponent that is at most this many steps away.
 ATTACK_RANGE = 2
@@ -13,7 +13,7 @@ ATTACK_RANGE = 2
 CROWDED_COST = 8
 
 
-@njit(cache=True)
+@njit
 def expert_action(game: Game) -> int:
     """
     The expert's action in the learner's seat.
@@ -40,7 +40,7 @@ def expert_action(game: Game) -> int:
     return advance
 
 
-@njit(cache=True)
+@njit
 def _best_escape(game: Game, fire: np.ndarray, lay: bool) -> tuple[int, int]:
     """
     Search cells and times, backwards from the horizon, for the cheapest way to a cell that burns no more.

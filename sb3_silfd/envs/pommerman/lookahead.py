@@ -1,7 +1,6 @@
 """Two maps that follow from the visible state: when each cell will burn, and how far it is from an opponent."""
 
 import numpy as np
-from numba import njit
 
 from sb3_silfd.envs.pommerman.engine import lay_bomb, step
 from sb3_silfd.envs.pommerman.state import (
@@ -16,6 +15,7 @@ from sb3_silfd.envs.pommerman.state import (
     WOOD,
     Game,
 )
+from sb3_silfd.utils.jit import njit
 
 # The learner's seat.
 ME = 0
@@ -26,7 +26,7 @@ WOOD_COST = BOMB_LIFE
 UNREACHED = 10_000
 
 
-@njit(cache=True)
+@njit
 def forecast_fire(game: Game, lay: bool) -> np.ndarray:
     """
     Play the bombs out on a board with no agents and no hidden items.
@@ -58,7 +58,7 @@ def forecast_fire(game: Game, lay: bool) -> np.ndarray:
     return fire
 
 
-@njit(cache=True)
+@njit
 def route_lengths(game: Game) -> np.ndarray:
     """
     Length of the shortest route from each cell to an opponent, through wood but not rigid walls.
@@ -100,7 +100,7 @@ def route_lengths(game: Game) -> np.ndarray:
     return lengths
 
 
-@njit(cache=True)
+@njit
 def is_on_route(game: Game, lengths: np.ndarray, direction: int) -> bool:
     """Whether a shortest route from the learner to an opponent starts in this direction."""
     return lengths[game.cell[ME] + OFFSETS[direction]] == lengths[game.cell[ME]] - 1

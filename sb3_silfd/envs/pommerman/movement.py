@@ -5,8 +5,6 @@ Each piece has a home (``game.cell``) and an aim. Conflicts send pieces back, wh
 but leaves the claim on the cell they gave up: as in the official engine, such leftover claims still block others.
 """
 
-from numba import njit
-
 from sb3_silfd.envs.pommerman.state import (
     EXTRA_BOMB,
     EXTRA_RANGE,
@@ -20,11 +18,12 @@ from sb3_silfd.envs.pommerman.state import (
     bomb_slots,
     is_wall,
 )
+from sb3_silfd.utils.jit import njit
 
 NO_PARTNER = -1
 
 
-@njit(cache=True)
+@njit
 def move_pieces(game: Game) -> None:
     """Move the living agents by ``game.action`` and the bombs by their directions, and hand out items."""
     _take_aim(game)
@@ -35,12 +34,12 @@ def move_pieces(game: Game) -> None:
     _arrive(game)
 
 
-@njit(cache=True)
+@njit
 def _is_moving(game: Game, piece: int) -> bool:
     return game.aim[piece] != game.cell[piece]
 
 
-@njit(cache=True)
+@njit
 def _send_back(game: Game, piece: int) -> None:
     home = game.cell[piece]
     game.aim[piece] = home
@@ -50,7 +49,7 @@ def _send_back(game: Game, piece: int) -> None:
         game.bomb_claims[home] += 1
 
 
-@njit(cache=True)
+@njit
 def _take_aim(game: Game) -> None:
     """Dead and absent agents aim at home and never claim it, so later phases pass them over."""
     for piece in range(MAX_AGENTS + game.n_bombs):
@@ -66,7 +65,7 @@ def _take_aim(game: Game) -> None:
         game.refused[piece] = False
 
 
-@njit(cache=True)
+@njit
 def _undo_swaps(game: Game) -> None:
     n_pieces = MAX_AGENTS + game.n_bombs
     for piece in range(n_pieces):
@@ -82,7 +81,7 @@ def _undo_swaps(game: Game) -> None:
             game.refused[piece] = False
 
 
-@njit(cache=True)
+@njit
 def _settle_contests(game: Game) -> None:
     for cell in range(N_CELLS):
         game.agent_claims[cell] = 0
@@ -103,7 +102,7 @@ def _settle_contests(game: Game) -> None:
                 changed = True
 
 
-@njit(cache=True)
+@njit
 def _meet_bombs(game: Game) -> None:
     """Decide every meeting of an agent and a bomb, and only then apply the kicks and the refusals."""
     for bomb in bomb_slots(game):
@@ -133,7 +132,7 @@ def _meet_bombs(game: Game) -> None:
             _send_back(game, piece)
 
 
-@njit(cache=True)
+@njit
 def _settle_late_conflicts(game: Game) -> None:
     changed = True
     while changed:
@@ -154,7 +153,7 @@ def _settle_late_conflicts(game: Game) -> None:
                 changed = True
 
 
-@njit(cache=True)
+@njit
 def _arrive(game: Game) -> None:
     for bomb in bomb_slots(game):
         if not _is_moving(game, bomb) and game.partner[bomb] == NO_PARTNER:

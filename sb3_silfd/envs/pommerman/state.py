@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
-from numba import njit
+
+from sb3_silfd.utils.jit import njit
 
 STAY, UP, DOWN, LEFT, RIGHT, LAY = range(6)
 N_ACTIONS = 6
@@ -66,31 +67,31 @@ _FIELDS = [
 GAME = np.dtype((np.record, np.dtype(_FIELDS, align=True)))
 
 
-@njit(cache=True)
+@njit
 def cell_at(row: int, column: int) -> int:
     """Index of a board position in the flat grids."""
     return (row + 1) * STRIDE + column + 1
 
 
-@njit(cache=True)
+@njit
 def position_of(cell: int) -> tuple[int, int]:
     """Row and column of a cell."""
     return cell // STRIDE - 1, cell % STRIDE - 1
 
 
-@njit(cache=True)
+@njit
 def is_wall(terrain: int) -> bool:
     """Whether a terrain value is a rigid wall or wood."""
     return terrain == RIGID or terrain == WOOD
 
 
-@njit(cache=True)
+@njit
 def bomb_slots(game: Game) -> Iterable[int]:
     """The pieces that are bombs."""
     return range(MAX_AGENTS, MAX_AGENTS + game.n_bombs)
 
 
-@njit(cache=True)
+@njit
 def has_bomb(game: Game, cell: int) -> bool:
     """Whether a bomb lies on the cell."""
     for bomb in bomb_slots(game):
@@ -99,7 +100,7 @@ def has_bomb(game: Game, cell: int) -> bool:
     return False
 
 
-@njit(cache=True)
+@njit
 def add_bomb(game: Game, cell: int, life: int, strength: int, direction: int, owner: int) -> None:
     """Put a bomb at the end of the list, on a cell that has none."""
     bomb = MAX_AGENTS + game.n_bombs
