@@ -77,11 +77,15 @@ def test_the_margin_leaves_the_agents_steps_alone():
 
 
 def test_each_env_explores_on_its_own():
-    env = make_vec_env(CHAIN, n_envs=200)
-    model = DQfD("MlpPolicy", env, seed=0).learn(0)
-    model.exploration_rate = 0.5
-    actions, _ = model._sample_action(0, n_envs=200)
-    assert np.mean(actions != model.predict(env.reset(), deterministic=True)[0]) == pytest.approx(0.25, abs=0.1)
+    taken = []
+
+    def note_actions(variables, _):
+        taken.extend(variables["actions"])
+        return True
+
+    settings = {"exploration_initial_eps": 0.5, "exploration_final_eps": 0.5, "gradient_steps": 0, "train_freq": 1}
+    model = DQfD("MlpPolicy", make_vec_env(CHAIN, n_envs=200), seed=0, **settings).learn(200).learn(200, note_actions)
+    assert np.mean(taken != model.predict(model.env.reset(), deterministic=True)[0]) == pytest.approx(0.25, abs=0.1)
 
 
 def test_pretraining_solves_chain_and_happens_once():

@@ -41,7 +41,7 @@ def assert_learn_alike(stock, fast, fused=True):
     for model in (stock, fast):
         model.set_random_seed(1)
         model.learn(8)
-    assert not stock._networks().is_fused and fast._networks().is_fused == fused
+    assert stock.fast_path.startswith("off: ") and (fast.fast_path == "on") == fused
     ours, theirs = fast.get_parameters(), stock.get_parameters()
     th.testing.assert_close(ours.pop("policy"), theirs.pop("policy"), rtol=1e-4, atol=2e-5)
     for name in ours:
@@ -119,4 +119,6 @@ def test_a_copy_learns_on_its_own_weights(algorithm):
 
 @both
 def test_other_activations_run_the_modules(algorithm):
-    assert_learn_alike(*make_pair(algorithm, policy_kwargs={"activation_fn": nn.ELU}), fused=False)
+    stock, fast = make_pair(algorithm, policy_kwargs={"activation_fn": nn.ELU})
+    assert_learn_alike(stock, fast, fused=False)
+    assert "hook" in stock.fast_path and "ReLU or Tanh" in fast.fast_path

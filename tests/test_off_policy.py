@@ -12,6 +12,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_silfd import DDPGfD, Demonstrations, DQfD
+from sb3_silfd.common.trainable import Trainable
 
 SMALL = {"batch_size": 8, "buffer_size": 200, "pretrain_steps": 2, "learning_starts": 0, "train_freq": 1, "seed": 0}
 
@@ -78,12 +79,16 @@ def test_each_envs_steps_are_stored_like_the_demos(algorithm, kind, policy, wrap
 
 def test_batches_are_normalised_with_the_present_statistics():
     env = VecNormalize(make_vec_env(Counter))
-    model = DQfD("MlpPolicy", env, record(Counter()), gamma=0.5, **SMALL).learn(0)
+    settings = {"gamma": 0.5, "batch_size": 3, "learning_rate": 0, "priority_alpha": 0, "policy_kwargs": {"net_arch": []}}
+    model = DQfD("MlpPolicy", env, record(Counter()), **SMALL | settings).learn(0)
     env.obs_rms.mean[:], env.obs_rms.var[:], env.ret_rms.var = 1, 4, 100
-    batch = model._draw_batch(30)
-    assert batch.observations[:, 0].numpy() == pytest.approx(np.array([0, 0.5, 1])[batch.rows])
-    assert batch.next_observations[30:, 0].numpy() == pytest.approx(1.5)
-    assert batch.returns.numpy() == pytest.approx(np.array([[0.2, 0.3, 0.4], [0.45, 0.5, 0.4]])[:, batch.rows])
+    for network in (model.q_net, model.q_net_target):
+        network.load_from_vector(np.array([1, 0, 1, 0, 0, 0]))
+    model.train(1, 3)
+    # Q is the normalised count: 0, 0.5 and 1. The rewards are 0.2, 0.3 and 0.4, and the last step ends the episode.
+    one_step, n_step = np.array([0.2 + 0.25, 0.3 + 0.5 - 0.5, 0.4 - 1]), np.array([0.45, 0.5 - 0.5, 0.4 - 1])
+    assert model.logger.name_to_value["train/td_loss"] == pytest.approx(np.mean(one_step**2) / 2)
+    assert model.logger.name_to_value["train/n_step_loss"] == pytest.approx(np.mean(n_step**2) / 2)
 
 
 @both
@@ -140,12 +145,12 @@ def test_a_buffer_of_another_env_is_refused(tmp_path):
 
 
 def test_l2_leaves_unused_weights_clear_of_subnormal_numbers():
-    model = make_model(DQfD)
-    weight = th.nn.Parameter(th.tensor([1e-3]))
-    optimizer = th.optim.Adam([weight], fused=True)
+    layer = th.nn.Linear(1, 1, bias=False)
+    th.nn.init.constant_(layer.weight, 1e-3)
+    network = Trainable(layer, th.optim.Adam(layer.parameters(), fused=True))
     for _ in range(1000):
-        model._optimize(None, optimizer, 0 * weight.sum())
-    assert 1e-12 < weight.abs() < 1e-6
+        network.step(network(th.zeros(1)).sum(), l2_weight=1e-5)
+    assert 1e-12 < layer.weight.abs() < 1e-6
 
 
 def test_numbers_as_yaml_gives_them_and_the_callers_dict_stays():

@@ -1,6 +1,7 @@
 """What DQfD and DDPGfD share: the demonstrations' place in the replay buffer, pretraining, and drawing batches."""
 
 import os
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, Rol
 
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.algorithm import DemoAlgorithm
-from sb3_silfd.common.fast.off_policy import FusedNetwork, Networks
+from sb3_silfd.common.fast.off_policy import Networks
 from sb3_silfd.common.fast.vec_env import fast_stepping
 from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.replay.demo_buffer import DemoReplayBuffer, transition_rows
@@ -25,8 +26,9 @@ from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
 
 #: With ``scale_rewards``, the largest discounted return seen so far counts as this much
 RETURN_SCALE = 10.0
-#: Where the L2 term pulls weights. At exactly 0, Adam takes unused ones down to subnormal numbers, which slow CPUs down.
-L2_CENTER = 1e-9
+
+#: What an update logs, by the name under ``train/``
+Figures = dict[str, float]
 
 
 class Batch(NamedTuple):
@@ -51,7 +53,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
     """
     Comes before ``DQN`` or ``DDPG`` among a class's bases. The subclasses document the arguments.
 
-    A subclass implements ``_optimizers``, and ``train`` with ``_networks``, ``_draw_batch`` and ``_optimize``.
+    A subclass implements ``train`` with ``_begin_updates``, ``_draw_batch`` and ``_record_updates``.
     """
 
     replay_buffer: DemoReplayBuffer | None  # type: ignore[assignment]
@@ -256,11 +258,15 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
             return 1.0
         return RETURN_SCALE / self._largest_return
 
-    def _draw_batch(self, batch_size: int, demo_ratio: float | None = None) -> Batch:
+    def _demo_ratio(self) -> float | None:
+        """The demonstrations' share of the next batch, or None to let priorities decide."""
+        return None
+
+    def _draw_batch(self, batch_size: int) -> Batch:
         buffer, view = self._ensure_buffer(), self._view
         assert view is not None, "Call learn before train"
         self._largest_return = max(self._largest_return, buffer.largest_return)
-        rows, weights = buffer.draw(batch_size, self._beta_schedule(self._current_progress_remaining), demo_ratio)
+        rows, weights = buffer.draw(batch_size, self._beta_schedule(self._current_progress_remaining), self._demo_ratio())
         targets = buffer.targets(rows, view.normalize_reward)
         return Batch(
             rows=rows,
@@ -284,55 +290,29 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
             return th.from_numpy(data).to(self.device, memory_format=th.channels_last)
         return th.from_numpy(data).to(self.device)
 
-    def _optimizers(self) -> dict[str, th.optim.Optimizer]:
-        """By the policy's name for the network that each trains."""
-        raise NotImplementedError
+    @property
+    def fast_path(self) -> str:
+        """``"on"`` if the networks run as fused kernels, or else ``"off: "`` and the reason."""
+        return self._networks(to_train=True).fast_path
 
     def _networks(self, to_train: bool = False) -> Networks:
         """What to call in place of the policy's networks. Callbacks may change those, so ask anew after each env step."""
-        networks = self._cached_networks
-        if networks is None or not networks.is_current(self.policy, self._optimizers() if to_train else None):
-            networks = self._cached_networks = Networks(self.policy, self._optimizers())
-        return networks
+        if self._cached_networks is None or not self._cached_networks.is_current(self.policy, to_train):
+            self._cached_networks = Networks(self.policy)
+        return self._cached_networks
 
     def _begin_updates(self) -> Networks:
         networks = self._networks(to_train=True)
-        if not networks.is_fused:  # plain MLPs are the same in both modes, and switching is slow
-            self.policy.set_training_mode(True)
-        self._update_learning_rate(list(self._optimizers().values()))
+        networks.enter_training_mode()
+        self._update_learning_rate(list(networks.optimizers.values()))
         return networks
 
-    def _optimize(
-        self, network: Any, optimizer: th.optim.Optimizer, loss: th.Tensor, max_grad_norm: float | None = None
-    ) -> None:
-        """Take a step on ``loss + l2_weight * sum(parameter ** 2)``, for the optimizer's parameters alone."""
-        if isinstance(network, FusedNetwork):
-            parameters: list[Any] = network.parameters()
-        else:
-            parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
-        for parameter in parameters:
-            parameter.grad = None
-        loss.backward(inputs=parameters)
-        if self.l2_weight:
-            # Adding the term's gradient is far cheaper than differentiating it.
-            reached = [parameter for parameter in parameters if parameter.grad is not None]
-            with th.no_grad():
-                offsets = th._foreach_sub(reached, L2_CENTER)
-                th._foreach_add_([parameter.grad for parameter in reached], offsets, alpha=2 * self.l2_weight)
-        if isinstance(network, FusedNetwork):
-            network.step(optimizer, max_grad_norm)
-            return
-        if max_grad_norm is not None:
-            th.nn.utils.clip_grad_norm_(parameters, max_grad_norm, foreach=True)
-        optimizer.step()
-
-    def _record_updates(self, updates: list[dict[str, float]]) -> None:
-        """Count the updates, and log the mean of each of their figures."""
-        self._n_updates += len(updates)
+    def _record_updates(self, updates: list[Figures]) -> None:
+        """Log the mean of each figure, over the updates that gave it."""
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/reward_scale", self.reward_scale)
-        for name in updates[0] if updates else ():
-            self.logger.record(f"train/{name}", sum(update[name] for update in updates) / len(updates))
+        for name in set().union(*updates):
+            self.logger.record(f"train/{name}", fmean(update[name] for update in updates if name in update))
 
     def save_replay_buffer(self, path: str | os.PathLike[str]) -> None:  # type: ignore[override]
         """Save the demonstrations, the agent's steps and their priorities, atomically and without pickle."""

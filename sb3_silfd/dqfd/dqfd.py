@@ -7,11 +7,10 @@ import torch as th
 from stable_baselines3 import DQN
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from stable_baselines3.common.utils import obs_as_tensor, polyak_update
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_silfd.common.fast.off_policy import Networks
-from sb3_silfd.common.off_policy import Batch, DemoOffPolicyAlgorithm
+from sb3_silfd.common.off_policy import Batch, DemoOffPolicyAlgorithm, Figures
 from sb3_silfd.dqfd.losses import double_q_values, margin_losses, td_losses
 from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
 
@@ -115,11 +114,9 @@ class DQfD(DemoOffPolicyAlgorithm, DQN):
     ) -> tuple[np.ndarray, np.ndarray]:
         if self.num_timesteps < learning_starts:
             return super()._sample_action(learning_starts, action_noise, n_envs)
-        # Each env explores on its own. The checks and mode switches of `predict` would cost more than the network does.
         assert self._last_obs is not None
-        nets, obs = self._networks(), obs_as_tensor(self._last_obs, self.device)
-        with th.no_grad():
-            actions = nets.q_net(obs).numpy().argmax(axis=1) if nets.is_fused else self.policy._predict(obs).cpu().numpy()
+        actions = self._networks().act(self._last_obs)
+        # Each env explores on its own
         for index in range(n_envs):
             if np.random.random() < self.exploration_rate:
                 actions[index] = self.action_space.sample()
@@ -129,19 +126,15 @@ class DQfD(DemoOffPolicyAlgorithm, DQN):
         # DQN syncs the target network by env steps. Here gradient steps stand in for them.
         for done in range(0, self.pretrain_steps, self.target_update_interval):
             self.train(min(self.target_update_interval, self.pretrain_steps - done), self.batch_size)
-            polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), self.tau)
-            polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
-
-    def _optimizers(self) -> dict[str, th.optim.Optimizer]:
-        return {"q_net": self.policy.optimizer}
+            self._networks().q_net.update_target(self.tau)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         nets = self._begin_updates()
         self._record_updates([self._update(nets, self._draw_batch(batch_size)) for _ in range(gradient_steps)])
 
-    def _update(self, nets: Networks, batch: Batch) -> dict[str, float]:
+    def _update(self, nets: Networks, batch: Batch) -> Figures:
         with th.no_grad():
-            next_values = double_q_values(nets.q_net(batch.next_observations), nets.q_net_target(batch.next_observations))
+            next_values = double_q_values(nets.q_net(batch.next_observations), nets.q_net.target(batch.next_observations))
             targets = th.addcmul(batch.returns, batch.discounts, next_values.view(2, -1))
 
         q_values = nets.q_net(batch.observations)
@@ -150,7 +143,8 @@ class DQfD(DemoOffPolicyAlgorithm, DQN):
         # The 1-step, n-step and large-margin terms
         terms = th.cat([td_losses(q_taken, targets), margins[None]]) @ (batch.weights / len(batch.rows))
         loss = terms @ terms.new_tensor([1.0, self.n_step_weight, self._margin_schedule(self._current_progress_remaining)])
-        self._optimize(nets.q_net, self.policy.optimizer, loss, self.max_grad_norm)
+        nets.q_net.step(loss, self.l2_weight, self.max_grad_norm)
+        self._n_updates += 1
 
         self._ensure_buffer().update_priorities(batch.rows, (targets[0] - q_taken.detach()).abs().cpu().numpy())
         figures = dict(zip(("td_loss", "n_step_loss", "margin_loss"), terms.tolist(), strict=True))
