@@ -39,6 +39,11 @@ class StandardizeExtractor(BaseFeaturesExtractor):
     def forward(self, observations: th.Tensor) -> th.Tensor:
         return ((observations.flatten(1) - self.mean) / self.scale).clamp(-CLIP, CLIP)
 
+    def features(self, observations: np.ndarray) -> np.ndarray:
+        """``forward`` on float32 arrays, for the fast path."""
+        rows = (observations.reshape(len(observations), -1) - self.mean.numpy()) / self.scale.numpy()
+        return rows.clip(-CLIP, CLIP)
+
     def fit(self, observations: np.ndarray) -> None:
         """Take the statistics from a batch of raw observations."""
         rows = observations.reshape(len(observations), -1).astype(np.float64)
@@ -59,6 +64,14 @@ class StandardizeDictExtractor(CombinedExtractor):
         for key, space in observation_space.spaces.items():
             if isinstance(self.extractors[key], nn.Flatten) and _is_vector(space):
                 self.extractors[key] = StandardizeExtractor(space)
+
+    def features(self, observations: dict[str, np.ndarray]) -> np.ndarray:
+        """``forward`` on float32 arrays, for the fast path, which calls it only if no entry has a CNN."""
+        parts = []
+        for key, extractor in self.extractors.items():
+            rows = observations[key].reshape(len(observations[key]), -1)
+            parts.append(extractor.features(rows) if isinstance(extractor, StandardizeExtractor) else rows)
+        return np.concatenate(parts, axis=1)
 
 
 def _is_vector(space: spaces.Space) -> bool:
