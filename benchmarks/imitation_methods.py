@@ -52,7 +52,7 @@ def without_rewards(algorithm: Any, env_id: str, source: Any, steps: int, seed: 
     model = algorithm("MlpPolicy", env_id, demos, seed=seed).learn(steps)
     figures = {"return": evaluate(model, env_id, 1 if env_id == CHAIN else 20, seed)}
     if algorithm is SILfIL:
-        figures["rollout steps"] = model.replay_buffer.store.n_pinned - len(model.replay_buffer.demo_returns)
+        figures["rollout steps"] = int(model.replay_buffer.demos.info["n_steps"].sum())
     return figures
 
 

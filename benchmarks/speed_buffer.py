@@ -11,6 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from benchmarks.harness import FastPPO
 from benchmarks.speed_timing import Figure, Stopwatch
 from sb3_silfd.data.episode import Episode
+from sb3_silfd.replay.demos import DemoStore, step_template
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.callback import SILCallback
 
@@ -26,7 +27,7 @@ def _episode(observations: np.ndarray, rng: np.random.Generator) -> Episode:
 
 def _filled_buffer(size: int) -> SILBuffer:
     rng = np.random.default_rng(0)
-    buffer = SILBuffer(size, np.zeros((0, OBS_SIZE), np.float32), ACTIONS)
+    buffer = SILBuffer(size, DemoStore(step_template(np.zeros((0, OBS_SIZE), np.float32), ACTIONS)))
     for _ in range(size // (EPISODE_STEPS + 1)):
         episode = _episode(rng.random((EPISODE_STEPS + 1, OBS_SIZE), np.float32), rng)
         buffer.add(episode, float(episode.rewards.sum()))
@@ -108,7 +109,7 @@ def memory(watch: Stopwatch, n_episodes: int = 10) -> list[Figure]:
     episode = _episode(np.ones((EPISODE_STEPS + 1, 84, 84, 3), np.uint8), np.random.default_rng(0))
     _filled_buffer(EPISODE_STEPS + 1)  # so that nothing is imported or compiled while memory is traced
     tracemalloc.start()
-    buffer = SILBuffer(n_episodes * (EPISODE_STEPS + 1), episode.observations[:0], ACTIONS)
+    buffer = SILBuffer(n_episodes * (EPISODE_STEPS + 1), DemoStore(step_template(episode.observations[:0], ACTIONS)))
     for _ in range(n_episodes):
         buffer.add(episode, 0.0)
     held = tracemalloc.get_traced_memory()[0] / (n_episodes * EPISODE_STEPS)

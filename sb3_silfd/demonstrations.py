@@ -143,10 +143,8 @@ class Demonstrations(Sequence[Episode]):
         One that did not terminate is charged for the steps that it lacks, up to the time limit or the longest episode,
         at the lowest mean reward of any episode, if that is negative.
         """
-        returns, lengths = self.returns, self.lengths
-        horizon = lengths.max(initial=self.env_info.max_episode_steps or 0)
-        missing_steps = np.where([episode.terminated for episode in self], 0, horizon - lengths)
-        return returns + missing_steps * np.min(returns / lengths, initial=0.0)
+        terminated = np.array([episode.terminated for episode in self], bool)
+        return ranking_scores(self.returns, self.lengths, terminated, self.env_info.max_episode_steps or 0)
 
     def __len__(self) -> int:
         return len(self.episodes)
@@ -174,6 +172,12 @@ class Demonstrations(Sequence[Episode]):
 
     def __str__(self) -> str:
         return summarize(self)
+
+
+def ranking_scores(returns: np.ndarray, lengths: np.ndarray, terminated: np.ndarray, time_limit: int) -> np.ndarray:
+    """See ``Demonstrations.scores``. ``time_limit`` is 0 where there is none."""
+    missing_steps = np.where(terminated, 0, lengths.max(initial=time_limit) - lengths)
+    return returns + missing_steps * np.min(returns / lengths, initial=0.0)
 
 
 def concatenate(parts: Sequence[Demonstrations]) -> Demonstrations:

@@ -50,8 +50,13 @@ def test_stored_model_acts_as_it_did_and_trains_on(name, obs, version):
     if has_buffer:
         model.load_replay_buffer(path)
         assert len(model.replay_buffer) == expected["buffer_rows"]
-        for column, rows in model.replay_buffer.store.columns.items():
-            np.testing.assert_array_equal(rows[: len(model.replay_buffer)], expected[f"buffer_{column}"])
+        if name in ("DQfD", "DDPGfD"):
+            for column, rows in model.replay_buffer.store.columns.items():
+                np.testing.assert_array_equal(rows[: len(model.replay_buffer)], expected[f"buffer_{column}"])
+        else:
+            for column in (*model.replay_buffer.demos.template, "kind"):
+                rows = np.arange(len(model.replay_buffer))
+                np.testing.assert_array_equal(model.replay_buffer.take(column, rows), expected[f"buffer_{column}"])
     assert_learns(name, model, reset_num_timesteps=False)
 
 

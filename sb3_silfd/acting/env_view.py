@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import (
 )
 
 from sb3_silfd.data.episode import Episode
-from sb3_silfd.utils.observations import Observations, join_observations, map_keyed, map_observations, take_rows
+from sb3_silfd.utils.observations import Observations, join_observations, map_keyed, take_rows
 
 Stage = VecNormalize | VecFrameStack | VecTransposeImage
 
@@ -99,8 +99,8 @@ class EnvView:
         return empty.get(None, empty)
 
     def stored(self, episode: Episode) -> Episode:
-        """A raw episode in stored form, with T+1 observations. Where the last was not recorded, the one before stands in."""
-        return replace(episode, observations=self._outside(_arrange(_with_final_frame(episode), self._inner)))
+        """A raw episode in stored form. Its observations are copied only where they must be stacked or cast."""
+        return replace(episode, observations=self._outside(_arrange(episode.observations, self._inner)))
 
     def prime(self, demos: Iterable[Episode]) -> None:
         """Fit ``VecNormalize`` to the demonstrations if it has seen next to nothing; its statistics are then degenerate."""
@@ -217,12 +217,6 @@ class EnvView:
             )
             moments[key] = mean, std
         return moments
-
-
-def _with_final_frame(episode: Episode) -> Observations:
-    return map_observations(
-        lambda part: part if len(part) > len(episode) else np.concatenate([part, part[-1:]]), episode.observations
-    )
 
 
 def _arrange(frames: Observations, stages: list[Stage], nan_padded: Sequence[Any] = ()) -> Observations:

@@ -9,15 +9,20 @@ from inspect import signature
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 import torch as th
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import load_from_zip_file, open_path
 from stable_baselines3.common.type_aliases import GymEnv
 
 import sb3_silfd
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.standardize import fit_standardizers
-from sb3_silfd.replay.demos import FittedDemos, fit_demos
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.replay.demos import DemoStore, FittedDemos, fit_demos, step_template
 from sb3_silfd.utils.files import atomic_write
 
 FORMAT_VERSION = 1
@@ -30,48 +35,99 @@ class DemoAlgorithm(BaseAlgorithm):
     """
     Comes first among the bases of every algorithm here.
 
-    A subclass implements ``_use_demos``, and ends its constructor with ``_setup_model`` and ``set_demos``.
-    Demonstrations are never written into a model's archive.
+    It keeps the demonstrations in ``demo_store``, which is never written into a model's archive.
+    A subclass ends its constructor with ``_setup_model`` and ``set_demos``, and may implement ``_use_demos``.
     """
 
-    #: Whether demonstrations without rewards are an error
+    #: Whether demonstrations without rewards are an error, unless they are trusted
     requires_rewards: ClassVar[bool] = True
+    _demo_store: DemoStore | None = None
 
-    def _use_demos(self, demos: FittedDemos) -> None:
-        """Take in checked demonstrations, whether the model is new or loaded."""
-        raise NotImplementedError
+    @property
+    def demo_store(self) -> DemoStore:
+        """The demonstrations that the model holds, in the order in which they were added."""
+        if self._demo_store is None:
+            if self.env is None:
+                raise ValueError("Demonstrations and buffers need an env: pass env=... to load, or call set_env.")
+            self._demo_store = DemoStore(self._step_template(EnvView(self.env)))
+        return self._demo_store
 
-    def set_demos(self, demos: Any, allow_pickle: bool = False) -> None:
+    def add_demos(self, demos: Any, trusted: bool = False, allow_pickle: bool = False) -> None:
         """
-        Learn from these demonstrations from now on.
+        Learn from these demonstrations too, from now on. It may be called before, between or during calls of ``learn``.
+
+        Arrays of images are shared, not copied, so do not write to them afterwards.
 
         :param demos: Anything that ``Demonstrations.load`` takes, with the env's raw observations and rewards
+        :param trusted: Imitate them whatever they return, as befits corrections by a person. They need no rewards then.
         :param allow_pickle: Allow sources that need unpickling, which can run arbitrary code
         """
-        if demos is None:
+        self._take_demos(demos, trusted, allow_pickle, replace=False)
+
+    def set_demos(self, demos: Any, allow_pickle: bool = False) -> None:
+        """Learn from these demonstrations in place of the present ones. The agent's episodes stay. See ``add_demos``."""
+        self._take_demos(demos, False, allow_pickle, replace=True)
+
+    def _take_demos(self, source: Any, trusted: bool, allow_pickle: bool, replace: bool) -> None:
+        if source is None:
             raise ValueError(f"{self.algorithm_name()} needs demonstrations: pass demos=...")
         if self.env is None:
             raise ValueError("Demonstrations are checked against the env: pass env=... together with demos=...")
         view = EnvView(self.env)
-        fitted = fit_demos(view, demos, self.requires_rewards, allow_pickle)
+        demos = fit_demos(view, source, self.requires_rewards, allow_pickle, trusted)
         if self.verbose >= 1:
-            print(fitted.source)
-        view.prime(fitted.source)
-        self._use_demos(fitted)
+            print(demos.source)
+        stored = self._as_stored(demos)
+        if replace:
+            self.demo_store.clear()
+        self.demo_store.add(stored)
+        self._prime(view, demos)
+        self._use_demos(demos)
+
+    def _step_template(self, view: EnvView) -> dict[str, np.ndarray]:
+        """The columns of ``demo_store``. It keeps action masks if the policy takes them."""
+        return policy_template(self.policy, view)
+
+    def _as_stored(self, demos: FittedDemos) -> FittedDemos:
+        """Checked demonstrations as ``demo_store`` is to hold them."""
+        return demos
+
+    def _prime(self, view: EnvView, demos: FittedDemos) -> None:
+        """See ``EnvView.prime``."""
+        view.prime(demos.source)
+
+    def _use_demos(self, demos: FittedDemos) -> None:
+        """React to new demonstrations, which are now the last in ``demo_store``."""
+        self._standardize(demos)
+
+    def _lacks_demos(self) -> bool:
+        """Whether training needs demonstrations that the model does not hold, as after ``load`` without them."""
+        return not self._demo_store
+
+    def _check_ready(self) -> None:
+        if self._lacks_demos():
+            name = self.algorithm_name()
+            or_buffer = ", or call load_replay_buffer(path)" if hasattr(self, "load_replay_buffer") else ""
+            raise ValueError(
+                f"A saved {name} holds no demonstrations. "
+                f"To resume training, use {name}.load(path, env=env, demos=demos){or_buffer}."
+            )
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        self._check_ready()
+        return super()._setup_learn(*args, **kwargs)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_demo_store"]
 
     def _standardize(self, demos: FittedDemos, *others: th.nn.Module) -> None:
-        """Fit the input statistics of the policy, and of any ``others``, to ``demos``, unless training has begun."""
+        """Fit the input statistics of the policy, and of any ``others``, to all demonstrations, unless training has begun."""
         assert self.env is not None
         if self._n_updates == 0:
+            if self._demo_store and len(self._demo_store.info) > len(demos.episodes):
+                episodes = self._demo_store.episodes()
+                demos = FittedDemos(episodes, Demonstrations(episodes))
             fit_standardizers(th.nn.ModuleList([self.policy, *others]), demos, EnvView(self.env))
-
-    def _missing_demos(self) -> ValueError:
-        """The error for ``learn`` on a model that was loaded without its demonstrations."""
-        name = self.algorithm_name()
-        or_buffer = ", or call load_replay_buffer(path)" if hasattr(self, "load_replay_buffer") else ""
-        return ValueError(
-            f"A saved {name} holds no demonstrations. To train on, use {name}.load(path, env=env, demos=demos){or_buffer}."
-        )
 
     @classmethod
     def algorithm_name(cls) -> str:
@@ -105,10 +161,10 @@ class DemoAlgorithm(BaseAlgorithm):
         **kwargs: Any,
     ) -> SelfDemoAlgorithm:
         """
-        Load as SB3 does. ``predict`` needs neither ``env`` nor ``demos``; training on needs both.
+        Load as SB3 does. ``predict`` needs neither ``env`` nor ``demos``; further training needs both.
 
-        :param demos: See ``set_demos``
-        :param allow_pickle: See ``set_demos``. It does not concern the model, which like any of SB3's holds pickles.
+        :param demos: See ``add_demos``
+        :param allow_pickle: See ``add_demos``. It does not concern the model, which like any of SB3's holds pickles.
         """
         saved = read_attributes(path)
         archive = saved.get("_archive", {"algorithm": "plain SB3", "version": FORMAT_VERSION})
@@ -124,6 +180,12 @@ class DemoAlgorithm(BaseAlgorithm):
         if demos is not None:
             model.set_demos(demos, allow_pickle)
         return model
+
+
+def policy_template(policy: BasePolicy, view: EnvView) -> dict[str, np.ndarray]:
+    """The columns of a store of steps for ``policy``, with action masks if it takes them."""
+    n_masks: Any = policy.action_net.out_features if isinstance(policy, MaskableActorCriticPolicy) else 0
+    return step_template(view.empty_obs(), policy.action_space, n_masks)
 
 
 def read_attributes(path: ModelPath) -> dict[str, Any]:

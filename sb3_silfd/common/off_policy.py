@@ -173,7 +173,8 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
             assert episode.rewards is not None
             # Without the last observation, the last step has nothing to bootstrap from, unless it needs nothing.
             length = len(episode) if episode.terminated else n_rows(recorded.observations) - 1
-            obs, next_obs = (take_rows(episode.observations, slice(first, first + length)) for first in (0, 1))
+            steps = np.minimum(np.arange(length + 1), n_rows(episode.observations) - 1)
+            obs, next_obs = take_rows(episode.observations, steps[:-1]), take_rows(episode.observations, steps[1:])
             terminated = (np.arange(length) == length - 1) & episode.terminated
             actions = self._buffer_actions(episode.actions[:length])
             rows = transition_rows(obs, next_obs, actions, episode.rewards[:length], terminated)
@@ -213,8 +214,10 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
 
     def _begin_learning(self) -> None:
         """Check and prepare what a call of ``learn`` needs, before the env is reset."""
-        if self._had_demos and not self._ensure_buffer().n_demos:
-            raise self._missing_demos()
+        self._check_ready()
+
+    def _lacks_demos(self) -> bool:
+        return self._had_demos and not self._ensure_buffer().n_demos
 
     def _pretrain(self) -> None:
         self.train(self.pretrain_steps, self.batch_size)

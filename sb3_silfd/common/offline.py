@@ -104,8 +104,8 @@ class OfflineAlgorithm(DemoAlgorithm):
         :param total_timesteps: The number of gradient steps
         :param log_interval: Gradient steps between logs
         """
-        if self._demo_steps is None or self.env is None:
-            raise self._missing_demos()
+        self._check_ready()
+        assert self._demo_steps is not None and self.env is not None
         total_timesteps, callback = self._setup_learn(
             int(total_timesteps), callback, reset_num_timesteps, tb_log_name or self.algorithm_name(), progress_bar
         )

@@ -44,13 +44,9 @@ class OnBase(DemoAlgorithm, FastOnPolicy):
 
     def learn(self: SelfOnBase, total_timesteps: float, *args: Any, **kwargs: Any) -> SelfOnBase:  # type: ignore[override]
         """The base algorithm's ``learn``, with the same arguments."""
-        self._check_ready()
         if len(args) < 3:
             kwargs.setdefault("tb_log_name", self.algorithm_name())
         return super().learn(int(total_timesteps), *args, **kwargs)
-
-    def _check_ready(self) -> None:
-        """Raise if a loaded model lacks what it needs to train on."""
 
     def save(self, path: ModelPath, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         self._base = self.base

@@ -81,9 +81,8 @@ class POfD(OnBase):
         self._demo_steps = DemoSteps(demos)
         self._standardize(demos, self.discriminator)
 
-    def _check_ready(self) -> None:
-        if self._demo_steps is None:
-            raise self._missing_demos()
+    def _lacks_demos(self) -> bool:
+        return self._demo_steps is None
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         assert self._demo_steps is not None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_silfd.replay.store import PinnedStore, Rows, obs_columns
+from sb3_silfd.replay.pinned import PinnedStore, Rows, obs_columns
 from sb3_silfd.replay.sum_tree import SumTree
 from sb3_silfd.utils.jit import njit
 from sb3_silfd.utils.observations import Observations

@@ -1,129 +1,293 @@
-"""Rows of named columns: first those that stay for ever, then a ring."""
+"""Episodes as rows of named columns."""
 
-import json
-import os
-import zipfile
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from sb3_silfd.utils.files import atomic_write
+from sb3_silfd.utils.jit import njit
 from sb3_silfd.utils.observations import Observations
 
-FORMAT_VERSION = 1
-
+#: Arrays of equally many rows, by column name
 Rows = Mapping[str, np.ndarray]
 
+#: What a row holds: a step, or only the last observation of an episode, which either terminated or could have gone on
+STEP, TERMINATED, TRUNCATED = 0, 1, 2
+#: A growing store shares observations of this many bytes or more, such as images, with whoever gave them
+MIN_SHARED_BYTES = 4096
 
-def obs_columns(obs: Observations, name: str = "obs") -> dict[str, np.ndarray]:
-    """Observations as columns: ``name``, or ``name/key`` for each key of a Dict observation."""
-    return {f"{name}/{key}": value for key, value in obs.items()} if isinstance(obs, dict) else {name: obs}
+_LINKS = {"kind": np.zeros(0, np.int8), "to_next": np.zeros(0, np.int32)}
 
 
-class PinnedStore:
+def obs_columns(obs: Observations) -> dict[str, np.ndarray]:
+    """Observations as columns: ``obs``, or ``obs/key`` for each key of a Dict observation."""
+    return {f"obs/{key}": value for key, value in obs.items()} if isinstance(obs, dict) else {"obs": obs}
+
+
+def is_obs(name: str) -> bool:
+    """Whether a column holds observations."""
+    return name == "obs" or name.startswith("obs/")
+
+
+class SharedColumn:
+    """A column that refers to one array for each episode, and copies none. It can be read but not written."""
+
+    def __init__(self, empty: np.ndarray):
+        self.shape, self.dtype = empty.shape, empty.dtype
+        self.arrays: list[np.ndarray] = []
+        self._starts: list[int] = []
+
+    def append(self, first_row: int, array: np.ndarray) -> None:
+        """Let ``array`` hold the rows from ``first_row`` on. Its last row stands in for any that it lacks."""
+        self._starts.append(first_row)
+        self.arrays.append(np.asarray(array, self.dtype))
+
+    def take(self, rows: np.ndarray, axis: int = 0) -> np.ndarray:
+        """A copy of ``rows``, as from an array."""
+        taken = np.empty((rows.size, *self.shape[1:]), self.dtype)
+        for position, row in enumerate(rows.ravel().tolist()):
+            episode = bisect_right(self._starts, row) - 1
+            array = self.arrays[episode]
+            taken[position] = array[min(row - self._starts[episode], len(array) - 1)]
+        return taken.reshape(*rows.shape, *self.shape[1:])
+
+
+class EpisodeStore:
     """
-    Rows ``0 .. n_pinned - 1`` are never overwritten. The ``capacity`` rows after them are a ring.
+    Episodes in a store that grows, or in a ring that overwrites its oldest rows. The rows in use are ``0 .. len - 1``.
 
-    Memory for the ring is claimed from the system only as it fills.
+    An episode takes a row for each step, and one more for its last observation, so each observation is stored once.
+    The column ``kind`` tells the two apart. ``to_next`` is the distance from a step to the next row of its episode, so
+    episodes can interleave. A ring overwrites a row before the rows that follow it, so no link is ever stale.
 
-    :param template: Any number of rows, even none, that give each column's shape and dtype
-    :param capacity: Rows in the ring
-    :param pinned: Blocks of rows to keep for ever, such as one for each episode
+    :param template: Arrays of no rows that give the shape and dtype of each column, with those of ``obs_columns``
+    :param capacity: The rows of a ring, or None to grow. A ring claims memory from the system only as it fills.
     """
 
-    def __init__(self, template: Rows, capacity: int, pinned: Sequence[Rows] = ()):
-        if capacity < 1:
+    def __init__(self, template: Rows, capacity: int | None = None):
+        if capacity is not None and capacity < 1:
             raise ValueError(f"The buffer size must be at least 1, not {capacity}")
-        self.capacity = int(capacity)
-        self.n_pinned = sum(len(next(iter(block.values()))) for block in pinned)
-        #: Rows ever appended
+        self.template, self.capacity = dict(template), capacity
+        #: The columns that a saved buffer holds
+        self.saved = {**self.template, **_LINKS}
+        self.columns: dict[str, np.ndarray] = dict(self.saved)
+        #: How often the store has been emptied
+        self.generation = 0
+        self.clear()
+
+    def clear(self) -> None:
+        """Drop all episodes."""
+        self.generation += 1
+        #: Rows ever appended. A row's serial number is the number of those before it.
         self.n_appended = 0
-        self.columns = {
-            name: np.zeros((self.n_pinned + self.capacity, *rows.shape[1:]), rows.dtype) for name, rows in template.items()
-        }
-        if pinned:
-            for name, column in self.columns.items():
-                np.concatenate([block[name] for block in pinned], out=column[: self.n_pinned], casting="unsafe")
+        #: For each env of ``add_steps``, the row of its unfinished episode's latest observation, or -1
+        self.tails = np.zeros(0, np.int64)
+        for name, column in self.columns.items():
+            empty = np.zeros((1, *column.shape[1:]), column.dtype)
+            shared = self.capacity is None and is_obs(name) and empty.nbytes >= MIN_SHARED_BYTES
+            self.columns[name] = SharedColumn(empty[:0]) if shared else empty[:0]  # type: ignore[assignment]
+
+    def add_column(self, name: str, empty: np.ndarray) -> None:
+        """Add a column that is not saved, for what can be computed again. It is 0 in each row until written."""
+        self.columns[name] = np.zeros((len(self.columns["kind"]), *empty.shape[1:]), empty.dtype)
 
     def __len__(self) -> int:
-        """Rows in use. They are always ``0 .. len - 1``."""
-        return self.n_pinned + min(self.n_appended, self.capacity)
+        return self.n_appended if self.capacity is None else min(self.n_appended, self.capacity)
 
-    def ring_rows(self, serials: np.ndarray) -> np.ndarray:
-        """Where the ``serials``-th rows ever appended lie, as long as they are among the last ``capacity``."""
-        return self.n_pinned + serials % self.capacity
+    @property
+    def oldest(self) -> int:
+        """The serial number of the oldest row held."""
+        return self.n_appended - len(self)
 
-    def append(self, rows: Rows) -> np.ndarray:
-        """Write rows over the ring's oldest, and return their indices. Of more than fit, the last are kept."""
-        n_rows = len(next(iter(rows.values())))
-        skipped = max(n_rows - self.capacity, 0)
-        indices = self.ring_rows(np.arange(self.n_appended + skipped, self.n_appended + n_rows))
-        for name, column in self.columns.items():
-            column[indices] = rows[name][skipped:]
+    def rows_between(self, first_serial: int, stop_serial: int) -> np.ndarray:
+        """The rows with these serial numbers, oldest first, as far as they are still held."""
+        serials = np.arange(max(first_serial, self.oldest), stop_serial)
+        return serials if self.capacity is None else serials % self.capacity
+
+    def steps(self) -> np.ndarray:
+        """The rows of all steps."""
+        return np.flatnonzero(self.columns["kind"][: len(self)] == STEP)
+
+    def take(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """A copy of these rows of a column."""
+        return self.columns[name].take(rows, axis=0)
+
+    def obs(self, rows: np.ndarray) -> Observations:
+        """A copy of the observations in these rows."""
+        if "obs" in self.columns:
+            return self.take("obs", rows)
+        return {name.removeprefix("obs/"): self.take(name, rows) for name in self.columns if is_obs(name)}
+
+    def follow(self, rows: np.ndarray, n_steps: int) -> np.ndarray:
+        """
+        Each of ``rows`` and the next ``n_steps`` of its episode, shape (B, n_steps + 1).
+
+        Past the episode's end, the row of its last observation repeats.
+        """
+        return _follow(self.columns["to_next"], rows, n_steps)
+
+    def add_episode(self, episode: Rows, terminated: bool) -> np.ndarray:
+        """
+        Append a whole episode of T steps. Of more rows than a ring holds, the last are kept.
+
+        :param episode: T or T + 1 rows for each column, with T actions. The last observation stands in for a missing one.
+        :return: The rows written
+        """
+        n_steps = len(episode["action"])
+        rows = self.reserve(n_steps + 1)
+        skipped = n_steps + 1 - len(rows)
+        for name, values in episode.items():
+            column = self.columns[name]
+            if isinstance(column, SharedColumn):
+                column.append(int(rows[0]), values)
+                continue
+            column[rows[: len(values) - skipped]] = values[skipped:]
+            if is_obs(name):
+                column[rows[-1]] = values[-1]
+        self.columns["to_next"][rows[:-1]] = rows[1:] - rows[:-1]
+        self.columns["kind"][rows[-1]] = TERMINATED if terminated else TRUNCATED
+        return rows
+
+    def add_steps(
+        self, obs: Observations, steps: Rows, next_obs: Observations, terminated: np.ndarray, dones: np.ndarray
+    ) -> np.ndarray:
+        """
+        Append one step of each env to a ring of at least four rows an env. An unfinished episode counts as truncated.
+
+        :param obs: Read only for the envs whose episode begins here; the others' are in the store already
+        :param steps: The other columns, such as actions and rewards
+        :param next_obs: Where an episode ended, its last observation
+        :param dones: Which episodes ended with this step, for whatever reason
+        :return: The steps' rows
+        """
+        rows = self.tails if len(self.tails) else np.full(len(dones), -1)
+        columns, starting = self.columns, (rows < 0).nonzero()[0]
+        if len(starting):
+            rows[starting] = self.reserve(len(starting))
+            for name, values in obs_columns(obs).items():
+                columns[name][rows[starting]] = values[starting]
+        next_rows = self.reserve(len(rows))
+        for name, values in obs_columns(next_obs).items():
+            columns[name][next_rows] = values
+        for name, values in steps.items():
+            columns[name][rows] = values
+        self.tails = _link(columns["kind"], columns["to_next"], rows, next_rows, terminated, dones)
+        return rows
+
+    def cut_episodes(self) -> None:
+        """Leave the unfinished episodes as they are: the next ``add_steps`` begins new ones."""
+        self.tails = self.tails[:0]
+
+    def reserve(self, n_rows: int) -> np.ndarray:
+        """Append rows for the caller to fill, and return those that are held. All but their observations are 0."""
         self.n_appended += n_rows
-        return indices
+        rows = self.rows_between(self.n_appended - n_rows, self.n_appended)
+        allocated = len(self.columns["kind"])
+        if len(self) > allocated:
+            size = self.capacity or max(len(self), 2 * allocated)
+            for name, column in self.columns.items():
+                if not isinstance(column, SharedColumn):
+                    self.columns[name] = np.zeros((size, *column.shape[1:]), column.dtype)
+                    self.columns[name][:allocated] = column
+        elif self.oldest:
+            for name, column in self.columns.items():
+                if not is_obs(name):
+                    column[rows] = 0
+        return rows
 
-    def get_obs(self, indices: np.ndarray, name: str = "obs") -> Observations:
-        """Read back what ``obs_columns`` made."""
-        if name in self.columns:
-            return self.columns[name].take(indices, axis=0)
-        prefix = f"{name}/"
-        return {
-            key.removeprefix(prefix): column.take(indices, axis=0)
-            for key, column in self.columns.items()
-            if key.startswith(prefix)
-        }
 
-    def save(self, path: str | os.PathLike[str], kind: str, extras: Rows) -> None:
-        """
-        Write the rows in use, atomically and without pickle.
+class NewRows:
+    """Tells which rows have been appended to ``store`` since the last call. After the store was emptied, that is all."""
 
-        :param path: As in SB3, ``.pkl`` is added where there is no suffix. The content is a NumPy ``.npz`` archive.
-        :param kind: Names the buffer's layout; ``load`` insists on the same
-        :param extras: Other arrays of the buffer
-        """
-        header = {
-            "version": FORMAT_VERSION,
-            "kind": kind,
-            "capacity": self.capacity,
-            "n_pinned": self.n_pinned,
-            "n_appended": self.n_appended,
-        }
-        arrays: dict[str, Any] = {f"column:{name}": column[: len(self)] for name, column in self.columns.items()}
-        arrays |= {f"extra:{name}": array for name, array in extras.items()}
-        with atomic_write(path if Path(path).suffix else f"{path}.pkl") as file:
-            np.savez(file, header=json.dumps(header), **arrays)
+    def __init__(self, store: EpisodeStore):
+        self.store = store
+        self._generation = self._n_seen = 0
 
-    @classmethod
-    def load(cls, path: str | os.PathLike[str], kind: str, template: Rows) -> tuple["PinnedStore", dict[str, np.ndarray]]:
-        """
-        Read what ``save`` wrote.
+    def __bool__(self) -> bool:
+        return self._n_seen != self.store.n_appended or self._generation != self.store.generation
 
-        :param template: The columns that the caller expects; other shapes are an error
-        :return: The store and the extras
-        """
-        if not Path(path).exists() and Path(f"{path}.pkl").exists():
-            path = f"{path}.pkl"
-        try:
-            with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                header = json.loads(str(archive["header"]))
-                if header["version"] > FORMAT_VERSION:
-                    raise ValueError(f"its format is {header['version']}, and this release reads up to {FORMAT_VERSION}")
-                if header["kind"] != kind:
-                    raise ValueError(f"expected a buffer of kind {kind!r}, got {header['kind']!r}")
-                columns, extras = (
-                    {name.removeprefix(prefix): archive[name] for name in archive.files if name.startswith(prefix)}
-                    for prefix in ("column:", "extra:")
-                )
-        except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
-            raise ValueError(f"Cannot read the replay buffer {path}: {error}") from error
-        expected, actual = ({name: rows.shape[1:] for name, rows in group.items()} for group in (template, columns))
-        if expected != actual:
-            raise ValueError(f"The replay buffer {path} is for another env: expected columns {expected}, got {actual}")
-        n_pinned = header["n_pinned"]
-        store = cls(template, header["capacity"], [{name: rows[:n_pinned] for name, rows in columns.items()}])
-        store.append({name: rows[n_pinned:] for name, rows in columns.items()})
-        store.n_appended = header["n_appended"]
-        return store, extras
+    def __call__(self) -> np.ndarray:
+        store = self.store
+        first = self._n_seen if self._generation == store.generation else 0
+        self._generation, self._n_seen = store.generation, store.n_appended
+        return store.rows_between(first, store.n_appended)
+
+
+class JoinedStores:
+    """
+    The demonstrations' store and the agent's, read as one. The agent's rows are numbered after the demonstrations'.
+
+    Such numbers hold until demonstrations are added or replaced.
+    """
+
+    def __init__(self, demos: EpisodeStore, agent: EpisodeStore):
+        self.demos, self.agent = demos, agent
+
+    def __len__(self) -> int:
+        return len(self.demos) + len(self.agent)
+
+    def is_demo(self, rows: np.ndarray) -> np.ndarray:
+        """Which of ``rows`` are the demonstrations'."""
+        return rows < len(self.demos)
+
+    def join(self, demo_rows: np.ndarray, agent_rows: np.ndarray) -> np.ndarray:
+        """Rows of each store as rows of both."""
+        return np.concatenate([demo_rows, agent_rows + len(self.demos)])
+
+    def split(self, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray | slice]]:
+        """For each store, its own numbers for those of ``rows`` that it holds, and where they are among ``rows``."""
+        n_demo_rows = self.demos.n_appended
+        is_demo = rows < n_demo_rows
+        n_demos = np.count_nonzero(is_demo)
+        in_order = n_demos == 0 or np.count_nonzero(is_demo[:n_demos]) == n_demos  # as ``join`` leaves them
+        shown, own = (slice(n_demos), slice(n_demos, None)) if in_order else (is_demo, ~is_demo)
+        return [(rows[shown], shown), (rows[own] - n_demo_rows, own)]
+
+    def gather(self, read: Callable[[EpisodeStore, np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """Call ``read(store, its_rows)`` on each store, and put the results in the order of ``rows``, of shape (B,)."""
+        if not self.demos.n_appended:
+            return read(self.agent, rows)
+        (demo_rows, shown), (agent_rows, own) = self.split(rows)
+        if not len(demo_rows) or not len(agent_rows):
+            return read(self.demos, demo_rows) if len(demo_rows) else read(self.agent, agent_rows)
+        values = read(self.demos, demo_rows)
+        both = np.empty((len(rows), *values.shape[1:]), values.dtype)
+        both[shown], both[own] = values, read(self.agent, agent_rows)
+        return both
+
+    def take(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """See ``EpisodeStore.take``."""
+        return self.gather(lambda store, own: store.take(name, own), rows)
+
+    def obs(self, rows: np.ndarray) -> Observations:
+        """See ``EpisodeStore.obs``."""
+        if "obs" in self.agent.columns:
+            return self.take("obs", rows)
+        return {name.removeprefix("obs/"): self.take(name, rows) for name in self.agent.columns if is_obs(name)}
+
+    def follow(self, rows: np.ndarray, n_steps: int) -> np.ndarray:
+        """See ``EpisodeStore.follow``."""
+        return self.gather(lambda store, own: store.follow(own, n_steps) + (store is self.agent) * len(self.demos), rows)
+
+
+@njit
+def _follow(to_next: np.ndarray, rows: np.ndarray, n_steps: int) -> np.ndarray:
+    paths = np.empty((len(rows), n_steps + 1), np.int64)
+    paths[:, 0] = rows
+    for step in range(n_steps):
+        for k in range(len(rows)):
+            paths[k, step + 1] = paths[k, step] + to_next[paths[k, step]]
+    return paths
+
+
+@njit
+def _link(
+    kinds: np.ndarray, to_next: np.ndarray, rows: np.ndarray, next_rows: np.ndarray, terminated: np.ndarray, dones: np.ndarray
+) -> np.ndarray:
+    """Make ``rows`` steps that lead to ``next_rows``, and return the new tails."""
+    tails = np.empty(len(rows), np.int64)
+    for env, row in enumerate(rows):
+        kinds[row], to_next[row] = STEP, next_rows[env] - row
+        kinds[next_rows[env]] = TERMINATED if terminated[env] else TRUNCATED
+        tails[env] = -1 if dones[env] else next_rows[env]
+    return tails

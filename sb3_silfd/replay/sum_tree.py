@@ -49,7 +49,11 @@ class SumTree:
         """Draw ``n`` indices, one from each of ``n`` equal slices of the total. Priority 0 is never drawn."""
         if self.total <= 0:
             raise ValueError("Cannot sample: every priority is 0")
-        return _descend(self._nodes, self._starts, rng.random(n))
+        return _descend(self._nodes, self._starts, (np.arange(n) + rng.random(n)) * (self.total / n))
+
+    def find(self, masses: np.ndarray) -> np.ndarray:
+        """The index at which the running sum of the priorities passes each of ``masses``."""
+        return _descend(self._nodes, self._starts, np.array(masses, np.float64))
 
 
 @njit
@@ -80,8 +84,6 @@ def _update(nodes: np.ndarray, starts: np.ndarray, size: int, indices: np.ndarra
 def _descend(nodes: np.ndarray, starts: np.ndarray, masses: np.ndarray) -> np.ndarray:
     n = len(masses)
     indices, children = np.zeros(n, np.int64), np.empty((FANOUT, n))
-    for k in range(n):
-        masses[k] = (k + masses[k]) * (nodes[-1] / n)
     for level in range(len(starts) - 2, -1, -1):
         # Loading first lets the cache misses overlap, and the choice then vectorises over the draws.
         for k in range(n):

@@ -47,9 +47,8 @@ class BCSIL(SIL):
             self._standardize(demos)
             self._demos = demos
 
-    def _check_ready(self) -> None:
-        if self._demos is None and not self._has_cloned:
-            raise self._missing_demos()
+    def _lacks_demos(self) -> bool:
+        return self._demos is None and not self._has_cloned
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         if self._demos is not None:

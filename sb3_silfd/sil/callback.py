@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from sb3_contrib import RecurrentPPO
-from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -13,8 +12,9 @@ from torch import nn
 
 from sb3_silfd.acting.collector import EpisodeCollector
 from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.common.algorithm import policy_template
 from sb3_silfd.common.on_policy import RECURRENT_ERROR
-from sb3_silfd.replay.demos import FittedDemos, fit_demos
+from sb3_silfd.replay.demos import DemoStore, fit_demos
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.config import make_config
 from sb3_silfd.sil.imitator import Imitator
@@ -64,17 +64,17 @@ class SILCallback(BaseCallback):
         self._timesteps = self._new_steps = 0
         self._credit = 0.0
 
-    def new_buffer(self, model: BaseAlgorithm, demos: FittedDemos | None = None) -> SILBuffer:
-        """An empty buffer that fits ``model``, with ``demos`` pinned."""
+    def new_buffer(self, model: BaseAlgorithm, demos: DemoStore | None = None) -> SILBuffer:
+        """A buffer that fits ``model``, and holds no episode of the agent's."""
         assert model.env is not None
-        policy: Any = model.policy
-        n_masks: Any = policy.action_net.out_features if isinstance(policy, MaskableActorCriticPolicy) else 0
-        return SILBuffer(self.config.buffer_size, EnvView(model.env).empty_obs(), model.action_space, n_masks, demos)
+        if demos is None:
+            demos = DemoStore(policy_template(model.policy, EnvView(model.env)))
+        return SILBuffer(self.config.buffer_size, demos)
 
     def use_buffer(self, buffer: SILBuffer) -> None:
         """Learn from ``buffer`` from now on. The report starts anew if it holds other demonstrations than before."""
         self.buffer = buffer
-        if not np.array_equal(buffer.demo_returns, self.usage.returns):
+        if not np.array_equal(buffer.demo_returns, self.usage.returns, equal_nan=True):
             self.usage = DemoUsage(buffer.demo_returns, buffer.demo_scores)
 
     def demo_report(self) -> DemoReport:
@@ -111,12 +111,13 @@ class SILCallback(BaseCallback):
             raise ValueError(f"SILCallback needs an on-policy model such as PPO or A2C, not {type(model).__name__}")
         self._rng = self._rng or np.random.default_rng(model.seed)
         if self.buffer is None:
-            demos = None
+            buffer = self.new_buffer(model)
             if self._source is not None:
                 view = EnvView(self.training_env)
                 demos = fit_demos(view, self._source, allow_pickle=self._allow_pickle)
                 view.prime(demos.source)
-            self.use_buffer(self.new_buffer(model, demos))
+                buffer.demos.add(demos)
+            self.use_buffer(buffer)
             self._source = None
 
     def _on_training_start(self) -> None:
@@ -176,9 +177,9 @@ class SILCallback(BaseCallback):
     def _standing(self) -> Progress:
         """The agent's progress. Until it ends an episode, a stretch as long as any demonstration stands in for one."""
         assert self.buffer is not None and self._collector is not None
-        if self.progress.recent or not len(self.buffer.demo_ends):
+        if self.progress.recent or not len(self.buffer.demos):
             return self.progress
-        longest = np.diff(self.buffer.demo_ends, prepend=-1).max() - 1
+        longest = self.buffer.demos.info["n_steps"].max()
         lengths = self._collector.lengths
         if lengths.min() < longest:
             return self.progress
@@ -192,19 +193,19 @@ class SILCallback(BaseCallback):
     def _warm_start(self, progress: Progress) -> bool:
         """Clone the demonstrations that clear the bar, and tell whether the policy has changed."""
         assert self.buffer is not None
-        steps = self.buffer.demo_steps(progress.bar(self.buffer.demo_scores.max()))
+        steps = self.buffer.demos.steps_of(self.buffer.demo_scores > progress.bar(self.buffer.demo_scores.max()))
         self._warm_start_at = np.inf
         if not len(steps):
             return False
         imitator = self._imitator()
-        imitator.refresh(self.buffer.store.n_pinned)
+        imitator.refresh(len(self.buffer.demos))
         rows = warm_start(imitator, steps, self.clone)
         if not len(rows):
             # Luck may have been against these steps. If they were only lucky themselves, the agent will soon pass them.
             self._warm_start_at = max(2 * self._timesteps, TRIAL_STEPS)
             return False
         imitator.view.hold_statistics()
-        self.usage.add(self.buffer.demo_numbers(rows), self._timesteps)
+        self.usage.add(self.buffer.demos.numbers(rows), self._timesteps)
         # Those returns were another policy's.
         self.progress.recent, self._new_steps = [], 0
         return True
@@ -216,13 +217,13 @@ class SILCallback(BaseCallback):
         imitated = []
         with imitator.training(self.model.policy.optimizer):
             for _ in range(n_updates):
-                if self.buffer.tree.total == 0:
+                if self.buffer.total_priority == 0:
                     break
                 rows, figures = imitator.update()
                 imitated.append(rows)
                 if figures:
-                    self.logger.record_mean("sil/demo_share", float(np.mean(rows < self.buffer.store.n_pinned)))
+                    self.logger.record_mean("sil/demo_share", float(np.mean(self.buffer.is_demo(rows))))
                 for name, value in figures.items():
                     self.logger.record_mean(f"sil/{name}", value)
         if imitated:
-            self.usage.add(self.buffer.demo_numbers(np.concatenate(imitated)), self._timesteps)
+            self.usage.add(self.buffer.demos.numbers(np.concatenate(imitated)), self._timesteps)

@@ -14,7 +14,7 @@ from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.algorithm import ModelPath
 from sb3_silfd.common.on_policy import RECURRENT_ERROR, OnBase
 from sb3_silfd.common.standardize import with_standardizer
-from sb3_silfd.replay.demos import FittedDemos
+from sb3_silfd.replay.demos import DemoStore, FittedDemos
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.callback import SILCallback
 from sb3_silfd.sil.config import make_config
@@ -86,14 +86,23 @@ class SIL(OnBase):
         return self._sil.demo_report()
 
     def _use_demos(self, demos: FittedDemos) -> None:
-        warnings.warn("SIL learns from its own episodes alone and ignores `demos`. SILfD uses them.", stacklevel=4)
+        warnings.warn("SIL learns from its own episodes alone and ignores `demos`. SILfD uses them.", stacklevel=5)
 
-    def _has_pins(self) -> bool:
-        return self.replay_buffer is not None and self.replay_buffer.store.n_pinned > 0
+    def _lacks_demos(self) -> bool:
+        return False
 
-    def _pin(self, demos: FittedDemos) -> None:
-        """Start a new buffer that holds ``demos`` for ever."""
-        buffer = self._sil.new_buffer(self, demos)
+    def _replayed_demos(self) -> DemoStore | None:
+        """The demonstrations that the buffer holds; with None it has a store of its own."""
+        return None
+
+    def _ensure_buffer(self) -> SILBuffer:
+        if self._sil.buffer is None:
+            self._sil.buffer = self._sil.new_buffer(self, self._replayed_demos())
+        return self._sil.buffer
+
+    def _pin(self) -> None:
+        """Take note of new demonstrations in the buffer."""
+        buffer = self._ensure_buffer()
         self._sil.use_buffer(buffer)
         if self._n_updates == 0 and self._scales_values():
             # A fresh critic should start out on the scale of the returns, however large or small.
@@ -140,17 +149,16 @@ class SIL(OnBase):
     def save_replay_buffer(self, path: str | os.PathLike[str]) -> None:
         """Save the pinned demonstrations and the agent's finished episodes."""
         self._check_ready()
-        buffer = self._sil.buffer
-        (self._sil.new_buffer(self) if buffer is None else buffer).save(path)
+        self._ensure_buffer().save(path)
 
     def load_replay_buffer(self, path: str | os.PathLike[str], truncate_last_traj: bool = True) -> None:
         """
-        Load what ``save_replay_buffer`` wrote, demonstrations included.
+        Load what ``save_replay_buffer`` wrote. Its demonstrations join the model's.
 
         :param truncate_last_traj: Part of SB3's signature; only finished episodes are ever stored
         """
         if self.env is None:
             raise ValueError("The buffer is checked against the env: load the model with env=... first")
-        buffer = self._sil.new_buffer(self)
+        buffer = self._ensure_buffer()
         buffer.load(path)
         self._sil.use_buffer(buffer)

@@ -1,6 +1,6 @@
 """Self-Imitation Learning from Demonstrations."""
 
-from sb3_silfd.replay.demos import FittedDemos
+from sb3_silfd.replay.demos import DemoStore, FittedDemos
 from sb3_silfd.sil.sil import SIL
 
 
@@ -18,8 +18,10 @@ class SILfD(SIL):
 
     def _use_demos(self, demos: FittedDemos) -> None:
         self._standardize(demos)
-        self._pin(demos)
+        self._pin()
 
-    def _check_ready(self) -> None:
-        if not self._has_pins():
-            raise self._missing_demos()
+    def _replayed_demos(self) -> DemoStore:
+        return self.demo_store
+
+    def _lacks_demos(self) -> bool:
+        return not self._demo_store

@@ -114,9 +114,11 @@ class SILfIL(SIL):
         self._standardize(demos)
         self._search = _Search(demos)
 
-    def _check_ready(self) -> None:
-        if self._search is None and not self._has_pins():
-            raise self._missing_demos()
+    def _has_pins(self) -> bool:
+        return self.replay_buffer is not None and len(self.replay_buffer.demos) > 0
+
+    def _lacks_demos(self) -> bool:
+        return self._search is None and not self._has_pins()
 
     def load_replay_buffer(self, path: str | os.PathLike[str], truncate_last_traj: bool = True) -> None:
         """See ``SIL``. The buffer holds the pinned rollouts, so none are collected again."""
@@ -174,7 +176,10 @@ class SILfIL(SIL):
         rollouts = FittedDemos(search.episodes, Demonstrations(search.episodes))
         if search.demos is None:
             self._standardize(rollouts)
-        self._pin(rollouts)
+        pinned = self._ensure_buffer().demos
+        pinned.clear()
+        pinned.add(rollouts)
+        self._pin()
         self.logger.record("silfil/rollout_steps", search.n_steps)
         self.logger.record("silfil/rollout_episodes", len(search.episodes))
         self.logger.record("silfil/mean_return", np.mean(search.returns))

@@ -36,9 +36,9 @@ class Starts:
         """
         if self._observations and not self._covered and len(buffer.demo_scores):
             is_good = buffer.demo_scores > (lowest_level + buffer.demo_scores.max()) / 2
-            rows = np.append(0, buffer.demo_ends[:-1] + 1)[is_good][:WINDOW]
+            rows = buffer.demos.starts[is_good][:WINDOW]
             if len(rows):
                 # In one batch, so that equal observations get equal values
-                both = values(join_observations(np.concatenate, [buffer.store.get_obs(rows), *self._observations]))
+                both = values(join_observations(np.concatenate, [buffer.obs(rows), *self._observations]))
                 self._covered = (both[len(rows) :] >= np.sort(both[: len(rows)])[int(QUANTILE * len(rows))]).tolist()
         return self._covered

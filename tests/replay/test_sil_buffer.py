@@ -5,7 +5,7 @@ from gymnasium import spaces
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.replay import sil_buffer
-from sb3_silfd.replay.demos import FittedDemos
+from sb3_silfd.replay.demos import DemoStore, FittedDemos, step_template
 from sb3_silfd.replay.sil_buffer import Critic, SILBuffer
 
 GAMMA = 0.5
@@ -21,8 +21,9 @@ def random_episode(rng):
 
 
 def make_buffer(demos, size=50):
-    fitted = FittedDemos(demos, Demonstrations(demos))
-    return SILBuffer(size, np.zeros((0, 1), np.float32), spaces.Discrete(2), demos=fitted)
+    store = DemoStore(step_template(np.zeros((0, 1), np.float32), spaces.Discrete(2)))
+    store.add(FittedDemos(demos, Demonstrations(demos)))
+    return SILBuffer(size, store)
 
 
 def linear_critic(slope, rewards=lambda rewards: rewards):
@@ -46,7 +47,7 @@ def test_returns_and_priorities_by_hand():
     buffer.refresh(linear_critic(1), 0)
     # Terminated: 2 + 4/2 and 4. Truncated, with V(last) = 8: 2 + 8/2 and 4 + 8/2.
     assert buffer.get(np.array([0, 1, 3, 4])).returns.tolist() == [4, 4, 6, 8]
-    assert buffer.tree.priorities[:6].tolist() == [3, 0, 0, 5, 3, 0]
+    assert buffer.samplers[0].priorities.tolist() == [3, 0, 0, 5, 3, 0]
 
 
 def test_rewards_are_normalised_one_by_one():
@@ -72,18 +73,17 @@ def test_bounded_sweeps_catch_up_with_a_moving_critic(seed, monkeypatch):
         batch_sizes.clear()
         buffer.refresh(critic, 7)
         assert sum(batch_sizes) <= 2 * 7
-    store, priorities = buffer.store, buffer.tree.priorities
-    assert priorities[: store.n_pinned] == pytest.approx(oracle_priorities(demos, 0.3), abs=1e-5)
-    ring = store.ring_rows(np.arange(store.n_appended - 50, store.n_appended))
-    assert priorities[ring] == pytest.approx(oracle_priorities(own, 0.3)[-50:], abs=1e-5)
+    assert buffer.samplers[0].priorities == pytest.approx(oracle_priorities(demos, 0.3), abs=1e-5)
+    ring = buffer.agent.rows_between(0, buffer.agent.n_appended)
+    assert buffer.samplers[1].priorities[ring] == pytest.approx(oracle_priorities(own, 0.3)[-50:], abs=1e-5)
 
 
 def test_a_demo_at_zero_priority_comes_back_when_the_critic_falls():
     buffer = make_buffer([episode([1, 1], [2])])
     buffer.refresh(linear_critic(5), 2)
-    assert buffer.tree.total == 0
+    assert buffer.total_priority == 0
     buffer.refresh(linear_critic(0.5), 2)
-    assert buffer.tree.total == 1.5
+    assert buffer.total_priority == 1.5
 
 
 def test_sampling_frequencies_follow_the_advantages_with_no_demo_bonus():
@@ -103,7 +103,7 @@ def test_only_episodes_above_the_bar_have_priority():
     buffer = make_buffer([episode([0, 0], [1]), episode([0, 0], [3])])
     buffer.min_score = 2
     buffer.refresh(linear_critic(0), 0)
-    assert buffer.tree.priorities[:4].tolist() == [0, 0, 3, 0]
+    assert buffer.samplers[0].priorities.tolist() == [0, 0, 3, 0]
 
 
 def test_best_score_forgets_evicted_episodes_but_no_demo(tmp_path):

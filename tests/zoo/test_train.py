@@ -80,8 +80,8 @@ def test_ctrl_c_saves_and_the_run_resumes_without_its_demo_file(cli, demo_file, 
         return model, env.obs_rms.count
 
     (before, seen_before), (after, seen_after) = reopen(1), reopen(2)
-    assert after.replay_buffer.store.n_pinned == before.replay_buffer.store.n_pinned >= 20
-    assert len(after.replay_buffer.store) > len(before.replay_buffer.store) > before.replay_buffer.store.n_pinned
+    assert len(after.replay_buffer.demos) == len(before.replay_buffer.demos) >= 20
+    assert len(after.replay_buffer.agent) > len(before.replay_buffer.agent) > 0
     assert seen_after == pytest.approx(seen_before + 17)  # a reset and 16 steps
     for old, new in zip(before.policy.parameters(), after.policy.parameters(), strict=True):
         th.testing.assert_close(old, new)  # the overrides took effect: nothing was learned

@@ -1,0 +1,117 @@
+"""Ways to read stored steps: as n-step transitions, as windows, and as returns. None crosses an episode's end."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_silfd.replay.store import STEP, TERMINATED, TRUNCATED, EpisodeStore, JoinedStores
+from sb3_silfd.utils.jit import njit
+
+Stores = EpisodeStore | JoinedStores
+
+
+class Transitions(NamedTuple):
+    """
+    For ``B`` steps, the parts of the target ``returns + discounts * value(observations of next_rows)``, each of shape (B,).
+
+    :param returns: Discounted sums of rewards; NaN where they were not recorded
+    :param discounts: Gamma to the number of steps summed, or 0 where the episode terminated
+    """
+
+    returns: np.ndarray
+    discounts: np.ndarray
+    next_rows: np.ndarray
+
+
+def transitions(
+    stores: Stores,
+    rows: np.ndarray,
+    n_steps: int,
+    gamma: float,
+    normalize_reward: Callable[[np.ndarray], np.ndarray] = np.asarray,
+) -> Transitions:
+    """
+    Sum the rewards of up to ``n_steps`` from each row on, stopping early at the last stored step of its episode.
+
+    :param normalize_reward: Turns single raw rewards into those to be summed; it must keep 0 at 0
+    """
+    paths = stores.follow(rows, n_steps)
+    rewards = normalize_reward(stores.take("reward", paths[:, :-1].ravel())).reshape(-1, n_steps)
+    return Transitions(*_sum_rewards(rewards, paths, stores.take("kind", paths[:, -1]), float(gamma)), paths[:, -1])
+
+
+def windows(stores: Stores, first_rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """
+    Runs of consecutive steps.
+
+    :return: The rows, and which of them are not padding, each of shape (B, length). Padding repeats the episode's last step.
+    """
+    paths = stores.follow(first_rows, length)
+    valid = paths[:, 1:] != paths[:, :-1]
+    last = paths[np.arange(len(paths)), valid.sum(axis=1) - 1]
+    return np.where(valid, paths[:, :-1], last[:, None]), valid
+
+
+def later_rows(stores: JoinedStores, rows: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """
+    For each step, one of the later rows of its episode, whose observation hindsight relabelling can take as the goal.
+
+    :param fractions: From 0 for the next row up to 1 for the last one stored. Uniform fractions give uniform choices.
+    """
+    n_demo_rows = len(stores.demos)
+    links = stores.demos.columns["to_next"], stores.agent.columns["to_next"]
+    return _later(*links, n_demo_rows, rows, fractions)
+
+
+@njit
+def discounted_returns(
+    rewards: np.ndarray, kinds: np.ndarray, values: np.ndarray, gamma: float, next_return: float
+) -> np.ndarray:
+    """
+    The return from each of consecutive rows of whole episodes; NaN where the rewards were not recorded.
+
+    :param values: Read only in the last row of a truncated episode, whose return they complete
+    :param next_return: That of the row after the last, if that one is a step
+    """
+    returns = np.empty(len(rewards), np.float32)
+    running = next_return
+    for row in range(len(rewards) - 1, -1, -1):
+        if kinds[row] == STEP:
+            running = rewards[row] + gamma * running
+        else:
+            running = values[row] if kinds[row] == TRUNCATED else 0.0
+        returns[row] = running
+    return returns
+
+
+@njit
+def _sum_rewards(
+    rewards: np.ndarray, paths: np.ndarray, last_kinds: np.ndarray, gamma: float
+) -> tuple[np.ndarray, np.ndarray]:
+    returns, discounts = np.empty(len(paths), np.float32), np.empty(len(paths), np.float32)
+    for k in range(len(paths)):
+        total, discount = 0.0, 1.0
+        for step in range(rewards.shape[1]):
+            if paths[k, step + 1] != paths[k, step]:
+                total += discount * rewards[k, step]
+                discount *= gamma
+        returns[k], discounts[k] = total, 0.0 if last_kinds[k] == TERMINATED else discount
+    return returns, discounts
+
+
+@njit
+def _later(
+    demo_links: np.ndarray, agent_links: np.ndarray, n_demo_rows: int, rows: np.ndarray, fractions: np.ndarray
+) -> np.ndarray:
+    later = np.empty(len(rows), np.int64)
+    for k in range(len(rows)):
+        to_next, offset = (demo_links, 0) if rows[k] < n_demo_rows else (agent_links, n_demo_rows)
+        row, n_left = rows[k] - offset, 0
+        while to_next[row]:
+            row, n_left = row + to_next[row], n_left + 1
+        row = rows[k] - offset
+        for _ in range(min(int(fractions[k] * n_left) + 1, n_left)):
+            row += to_next[row]
+        later[k] = row + offset
+    return later
