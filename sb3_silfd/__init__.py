@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sb3_silfd import envs
+from sb3_silfd.utils.algorithms import ALGORITHM_MODULES
 
 if TYPE_CHECKING:
     from sb3_silfd.acting.reward_feed import VecRewardFeed
@@ -35,25 +36,17 @@ __all__ = [
 
 # Imported on first use: torch and Numba take seconds, which `sb3-silfd --help` and env workers need not pay.
 _MODULES = {
-    "BC": "bc",
-    "BCSIL": "sil",
-    "DDPGfD": "ddpgfd",
-    "DQfD": "dqfd",
-    "DecisionTransformer": "dt",
-    "Demonstrations": "demonstrations",
-    "POfD": "pofd",
-    "SIL": "sil",
-    "SILCallback": "sil",
-    "SILfD": "sil",
-    "SILfIL": "sil",
-    "VecRewardFeed": "acting.reward_feed",
+    **ALGORITHM_MODULES,
+    "Demonstrations": "sb3_silfd.demonstrations",
+    "SILCallback": "sb3_silfd.sil",
+    "VecRewardFeed": "sb3_silfd.acting.reward_feed",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

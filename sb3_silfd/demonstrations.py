@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, overload
 
+import gymnasium as gym
 import numpy as np
 
-from sb3_silfd.data.env_info import EnvInfo, are_different_tasks
+from sb3_silfd.data.env_info import EnvInfo, are_different_tasks, opened
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.options import MAX_BYTES, Columns, ReadOptions
 from sb3_silfd.data.steps import episodes_from_dicts
@@ -66,16 +69,31 @@ class Demonstrations(Sequence[Episode]):
         Run a policy and keep its episodes, with action masks if the env has ``action_masks()`` or ``info["action_mask"]``.
 
         Observations and rewards are stored raw, even if the model sees them through VecNormalize or VecFrameStack.
+        Ctrl-C stops the recording, and the finished episodes are returned.
 
         :param env: An env id, env or VecEnv
-        :param policy: An SB3 model, or a function from observation to action
+        :param policy: An SB3 model, a saved model's path, or a function from observation to action
         :param n_episodes: How many episodes to record
         :param seed: Seeds the first reset and the env's action space
         :param deterministic: Passed to a model's ``predict``
         """
-        from sb3_silfd.acting.recording import record
+        from sb3_silfd.acting.recording import run_episodes  # It needs torch, which reading a file does not.
 
-        return record(env, policy, n_episodes, seed, deterministic)
+        if n_episodes < 0:
+            raise ValueError(f"n_episodes: expected zero or more, got {n_episodes}")
+        episodes: list[Episode] = []
+        with opened(env) as env:
+            env_info = EnvInfo.of(env)
+            try:
+                for episode in islice(run_episodes(env, policy, seed, deterministic), n_episodes):
+                    episodes.append(episode)
+                if not isinstance(env, gym.Env):
+                    env.env_method("reset", indices=0)  # A VecEnv's users count on finished envs having been reset.
+            except KeyboardInterrupt:
+                if not episodes:
+                    raise
+                warnings.warn(f"Recording was interrupted: {len(episodes)} of {n_episodes} episodes are kept", stacklevel=2)
+        return cls(episodes, env_info)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one pickle-free ``.npz`` file at exactly ``path``. An interrupted save leaves the old file whole."""

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import sb3_silfd
-from sb3_silfd.common.algorithm import FORMAT_VERSION, load_model
+from sb3_silfd.acting.archives import load_model
+from sb3_silfd.common.algorithm import FORMAT_VERSION
 from sb3_silfd.utils.observations import join_observations
 from tests.test_contract import SETTINGS, assert_learns, build, make_env, steps, weights
 

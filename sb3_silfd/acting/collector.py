@@ -20,12 +20,13 @@ class EpisodeCollector:
     :param max_steps: Of longer episodes only the last steps are kept
     """
 
-    def __init__(self, view: EnvView, obs: Observations, episode_starts: np.ndarray, max_steps: int):
+    def __init__(self, view: EnvView, obs: Observations, episode_starts: np.ndarray, max_steps: int | None = None):
         self.view = view
         #: Raw rewards so far in each env's episode
         self.returns = np.zeros(len(episode_starts))
         self._n_steps, self._starts = 0, np.zeros(len(episode_starts), int)
-        self._obs = view.reset(obs)
+        #: The latest observations in stored form, and the raw rewards that came with them
+        self.obs, self.rewards = view.reset(obs), np.zeros(len(episode_starts))
         self._whole = np.array(episode_starts, bool)
         self._steps: deque[tuple[Observations, np.ndarray, np.ndarray, np.ndarray | None]] = deque(maxlen=max_steps)
 
@@ -50,8 +51,8 @@ class EpisodeCollector:
         :return: The episodes that have ended, each with its undiscounted raw return
         """
         stored_obs, raw_rewards, final_obs = self.view.step(new_obs, rewards, dones, infos)
-        self._steps.appendleft((self._obs, actions.copy(), raw_rewards, None if action_masks is None else action_masks.copy()))
-        self._obs = stored_obs
+        self._steps.appendleft((self.obs, actions.copy(), raw_rewards, None if action_masks is None else action_masks.copy()))
+        self.obs, self.rewards = stored_obs, raw_rewards
         self.returns += raw_rewards
         self._n_steps += 1
         if not final_obs:

@@ -1,132 +1,215 @@
-"""Lets a policy that lives behind VecEnv wrappers act in one raw environment."""
+"""Asking any kind of policy for actions."""
 
-from __future__ import annotations
-
-import inspect
-from typing import Any
+import os
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from inspect import signature
+from math import prod
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common import vec_env
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
-from sb3_silfd.acting.reward_feed import Feedback, VecRewardFeed, attach_feedback
-from sb3_silfd.utils.observations import map_observations, take_rows
-
-# Wrappers that change neither observations nor actions.
-BYSTANDERS = (vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder, VecRewardFeed)
+from sb3_silfd.acting.archives import load_model, was_normalized
+from sb3_silfd.acting.env_view import Stage, raw_observation_space, stages, unknown_wrappers
+from sb3_silfd.utils.observations import Observations, map_keyed, map_observations, take_rows
 
 
-class Actor:
+class Predictor(Protocol):
+    """Has SB3's ``predict``. It is also given ``action_masks`` and ``rewards`` if it has arguments of those names."""
+
+    def predict(self, observation: Any, state: Any, episode_start: Any, deterministic: bool) -> tuple[Any, Any]: ...
+
+
+#: A model, a policy, or a function from one observation to one action
+Policy = Predictor | Callable[[Any], Any]
+#: The same, or a saved model's path
+PolicySource = Policy | str | os.PathLike[str]
+
+
+def open_policy(source: PolicySource, device: th.device | str = "auto", name: str = "policy") -> Policy:
     """
-    Shows a policy each raw observation as its VecEnv wrappers would, without updating their statistics.
+    Load a path, take the policy out of a trainer of ``imitation``, and pass on anything else that can act.
 
-    :param env: A gymnasium env, in which case the wrappers are those of the model's own env, or a VecEnv
-    :param policy: An SB3 model, or a function from observation to action
-    :param deterministic: Passed to a model's ``predict``
+    :param name: What errors call it
     """
-
-    def __init__(self, env: Any, policy: Any, deterministic: bool) -> None:
-        self.env = env if isinstance(env, gym.Env) else _FirstEnv(env.unwrapped)
-        self._policy, self._deterministic = policy, deterministic
-        self._state = None
-        self._takes_masks = hasattr(policy, "predict") and "action_masks" in inspect.signature(policy.predict).parameters
-        self._wrappers = _wrappers(env) or _wrappers(getattr(policy, "env", None))
-        _check_model(policy, self.env, self._wrappers)
-        self._stacks = {
-            wrapper: _new_stack(wrapper) for wrapper in self._wrappers if isinstance(wrapper, vec_env.VecFrameStack)
-        }
-
-    def act(self, observation: Any, mask: np.ndarray | None, reward: Any) -> Any:
-        """
-        The policy's action for a raw observation.
-
-        :param reward: That of the step before, or None at an episode's start
-        """
-        starts = np.array([reward is None])
-        batch = self._wrap(observation, reward is None)
-        if not hasattr(self._policy, "predict"):
-            return self._policy(take_rows(batch, 0))
-        actions, self._state = self._policy.predict(
-            attach_feedback(batch, Feedback(np.array([reward or 0.0]), starts)),
-            state=None if reward is None else self._state,
-            episode_start=starts,
-            deterministic=self._deterministic,
-            **({"action_masks": mask} if self._takes_masks else {}),
-        )
-        return actions[0]
-
-    def _wrap(self, observation: Any, episode_start: bool) -> Any:
-        batch: Any = map_observations(lambda value: np.asarray(value)[None], observation)
-        for wrapper in self._wrappers:
-            if isinstance(wrapper, vec_env.VecNormalize):
-                batch = wrapper.normalize_obs(batch)
-            elif isinstance(wrapper, vec_env.VecTransposeImage):
-                batch = wrapper.transpose_observations(batch)
-            elif episode_start:
-                batch = self._stacks[wrapper].reset(batch)
-            else:
-                batch, _ = self._stacks[wrapper].update(batch, np.array([False]), [{}])
-        return batch
-
-
-class _FirstEnv(gym.Env):
-    """The first env of a VecEnv, stepped on its own."""
-
-    def __init__(self, envs: vec_env.VecEnv) -> None:
-        self._envs = envs
-        self.observation_space, self.action_space = envs.observation_space, envs.action_space
-        if envs.has_attr("action_masks"):
-            self.action_masks = lambda: envs.env_method("action_masks", indices=0)[0]
-
-    def reset(self, **kwargs: Any) -> Any:
-        return self._envs.env_method("reset", indices=0, **kwargs)[0]
-
-    def step(self, action: Any) -> Any:
-        return self._envs.env_method("step", action, indices=0)[0]
-
-
-def _was_normalized(model: Any) -> bool:
-    """An archive does not say whether VecNormalize was used, but it holds the last observation before and after it."""
-    original = getattr(model, "_last_original_obs", None)
-    if original is None or not isinstance(model, OffPolicyAlgorithm):
-        return original is not None
-    # These fill in both in any case, so only a value outside the space gives it away.
-    space = model.observation_space
-    return model._last_obs is not None and take_rows(original, 0) in space and take_rows(model._last_obs, 0) not in space
-
-
-def _check_model(model: Any, env: gym.Env, wrappers: list[Any]) -> None:
-    if getattr(model, "action_space", env.action_space) != env.action_space:
-        raise ValueError(f"policy: expected one that acts in {env.action_space}, got one for {model.action_space}")
-    if _was_normalized(model) and not any(isinstance(wrapper, vec_env.VecNormalize) for wrapper in wrappers):
+    if isinstance(source, str | os.PathLike):
+        return load_model(source, device)
+    policy = source if hasattr(source, "predict") else getattr(source, "policy", source)
+    if not callable(getattr(policy, "predict", policy)):
         raise ValueError(
-            "The model was trained under VecNormalize, and would misread raw observations. "
-            "Pass VecNormalize.load(path, vec_env) as the env (--vecnormalize on the command line)."
+            f"{name}: expected an SB3 model or anything else with `predict`, a saved model's path, "
+            f"or a function from observation to action, got {source!r}"
         )
+    return policy
 
 
-def _wrappers(env: Any) -> list[Any]:
-    """The wrappers that change observations, innermost first."""
-    found = []
-    while isinstance(env, vec_env.VecEnvWrapper):
-        if isinstance(env, vec_env.VecNormalize | vec_env.VecFrameStack | vec_env.VecTransposeImage):
-            found.append(env)
-        elif not isinstance(env, BYSTANDERS):
+def own_wrappers(policy: Policy, env: gym.Env | VecEnv | None = None) -> list[Stage]:
+    """
+    What the env that a model still has does to its observations.
+
+    :param env: Where it is to act. The model's other wrappers cannot be imitated, so this env must have them too.
+    """
+    own_env = getattr(policy, "env", None)
+    if not isinstance(own_env, VecEnv):
+        return []
+    shared = {type(wrapper) for wrapper in unknown_wrappers(env)}
+    for wrapper in unknown_wrappers(own_env):
+        if type(wrapper) not in shared:
+            raise ValueError(f"The model's own env has a {type(wrapper).__name__}, whose effect on observations is unknown")
+    return stages(own_env)
+
+
+class PolicyDriver:
+    """
+    Asks a policy for the actions of one or several envs, and keeps its memory between steps.
+
+    By default the policy is shown the observations of ``env`` as they are. But if ``env`` neither normalises, stacks nor
+    transposes, and a model still has an env that does, the model sees them as it would there.
+
+    :param policy: A model, a policy, a saved model's path, or a function from one observation to one action
+    :param env: Where it acts. The driver checks the policy against it, and never steps it.
+    :param deterministic: Passed to ``predict``
+    :param wrappers: Show the policy raw observations through these (see ``stages``), with their statistics of now
+    :param name: What errors call the policy
+    """
+
+    def __init__(
+        self,
+        policy: PolicySource,
+        env: gym.Env | VecEnv,
+        deterministic: bool = True,
+        wrappers: Sequence[Stage] | None = None,
+        name: str = "policy",
+    ):
+        self.policy = open_policy(policy, name=name)
+        self.deterministic, self.name, self.action_space = deterministic, name, env.action_space
+        env_stages = stages(env) if isinstance(env, VecEnv) else []
+        if wrappers is None and not env_stages:
+            wrappers = own_wrappers(self.policy, env)
+        #: Whether ``act`` wants the observations of ``base_env(env)`` in place of those of ``env``
+        self.takes_raw = wrappers is not None and bool(env_stages)
+        # A copy of VecNormalize leaves its env behind.
+        self._wrappers = [deepcopy(stage) if isinstance(stage, VecNormalize) else stage for stage in wrappers or ()]
+        self._predict = getattr(self.policy, "predict", None)
+        self._extras = {"action_masks", "rewards"}.intersection(signature(self._predict).parameters if self._predict else ())
+        self._redraws_noise = not deterministic and getattr(self.policy, "use_sde", False)
+        self._state: Any = None
+        self._stacks: dict[tuple[int, str | None], np.ndarray] = {}
+
+        if wrappers is None:
+            self._check(env.observation_space, env_stages)
+        else:
+            raw_space = raw_observation_space(env) if isinstance(env, VecEnv) else env.observation_space
+            if wrappers and _layout(expected := wrappers[0].venv.observation_space) != _layout(raw_space):
+                raise ValueError(f"{name}, observation_space: the env has {raw_space}, and the policy's own had {expected}")
+            self._check(wrappers[-1].observation_space if wrappers else raw_space, wrappers)
+
+    def _check(self, shown: spaces.Space, wrappers: Sequence[Stage]) -> None:
+        if (own := getattr(self.policy, "action_space", self.action_space)) != self.action_space:
+            raise ValueError(f"{self.name}, action_space: expected one that acts in {self.action_space}, got one for {own}")
+        if _layout(own := getattr(self.policy, "observation_space", shown)) != _layout(shown):
+            raise ValueError(f"{self.name}, observation_space: expected one that observes {shown}, got one for {own}")
+        normalizes = any(isinstance(wrapper, VecNormalize) for wrapper in wrappers)
+        if isinstance(self.policy, BaseAlgorithm) and was_normalized(self.policy) and not normalizes:
             raise ValueError(
-                f"Cannot record through {type(env).__name__}, whose effect on observations is unknown. "
-                "Pass a gymnasium env, and as the policy a function from its observations to actions."
+                f"{self.name}: the model was trained under VecNormalize, and would misread raw observations. Load it with "
+                "env=VecNormalize.load(path, vec_env) and pass the model (--vecnormalize on the command line)."
             )
-        env = env.venv
-    return found[::-1]
+
+    def act(
+        self,
+        obs: Observations,
+        *,
+        episode_starts: np.ndarray,
+        rewards: np.ndarray | None = None,
+        masks: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """
+        One action for each env, in the action space's shape and dtype, and within its bounds.
+
+        :param episode_starts: For each env, whether its observation is the first of an episode
+        :param rewards: The raw rewards of the step before
+        :param masks: The actions that are allowed now
+        """
+        obs = self._wrapped(obs, episode_starts)
+        if self._predict is None:
+            rows = [self.policy(take_rows(obs, row)) for row in range(len(episode_starts))]  # type: ignore[operator]
+            return np.concatenate([self._checked(action, 1) for action in rows])
+        if self._redraws_noise:
+            getattr(self.policy, "policy", self.policy).reset_noise(len(episode_starts))  # type: ignore[union-attr]
+        extras = {"action_masks": masks, "rewards": rewards}
+        actions, self._state = self._predict(
+            obs,
+            state=None if episode_starts.all() else self._state,
+            episode_start=episode_starts,
+            deterministic=self.deterministic,
+            **{name: extras[name] for name in self._extras},
+        )
+        return self._checked(actions, len(episode_starts))
+
+    def act_one(self, obs: Any, *, episode_start: bool, reward: float = 0.0, mask: np.ndarray | None = None) -> Any:
+        """The same for a gymnasium env. A function gets the very observation, whatever its space."""
+        if self._predict is None and not self._wrappers:
+            actions = self._checked(self.policy(obs), 1)  # type: ignore[operator]
+        else:
+            actions = self.act(
+                map_observations(lambda part: np.asarray(part)[None], obs),
+                episode_starts=np.array([episode_start]),
+                rewards=np.array([reward]),
+                masks=None if mask is None else mask[None],
+            )
+        return int(actions[0]) if isinstance(self.action_space, spaces.Discrete) else actions[0]
+
+    def _wrapped(self, obs: Any, starts: np.ndarray) -> Observations:
+        for depth, wrapper in enumerate(self._wrappers):
+            if isinstance(wrapper, VecNormalize):
+                obs = wrapper.normalize_obs(obs)
+            elif isinstance(wrapper, VecFrameStack):
+                obs = self._stacked(depth, wrapper.stacked_obs, obs, starts)
+            else:
+                obs = wrapper.transpose_observations(obs)
+        return obs
+
+    def _stacked(self, depth: int, stacker: StackedObservations, obs: Observations, starts: np.ndarray) -> Observations:
+        def push(key: str | None, frames: np.ndarray) -> np.ndarray:
+            axis = (stacker if key is None else stacker.sub_stacked_observations[key]).stack_dimension
+            if starts.all():
+                self._stacks[depth, key] = np.zeros_like(frames).repeat(stacker.n_stack, axis)
+            older = np.delete(self._stacks[depth, key], slice(frames.shape[axis]), axis)
+            older[starts] = 0
+            self._stacks[depth, key] = np.concatenate([older, frames], axis)
+            return self._stacks[depth, key]
+
+        return map_keyed(push, obs)
+
+    def _checked(self, given: Any, n_envs: int) -> np.ndarray:
+        space, actions = self.action_space, np.asarray(given)
+        shape = space.shape or ()
+        kind = actions.dtype.kind
+        if kind not in "biuf" or actions.size != n_envs * prod(shape) or (kind == "f" and not np.isfinite(actions).all()):
+            raise ValueError(f"{self.name}: expected a finite action of shape {shape} for {space}, got {given!r}")
+        actions = actions.reshape(n_envs, *shape)
+        if isinstance(space, spaces.Box):
+            return np.minimum(np.maximum(actions, space.low), space.high).astype(space.dtype, copy=False)
+        cast = actions.astype(space.dtype, copy=False)
+        if not isinstance(self.policy, BaseAlgorithm | BasePolicy):
+            if (cast != actions).any() or not all(map(space.contains, cast)):
+                raise ValueError(f"{self.name}: expected an action in {space}, got {given!r}")
+        return cast
 
 
-def _new_stack(wrapper: vec_env.VecFrameStack) -> StackedObservations:
-    def order(stack: StackedObservations) -> Any:
-        if isinstance(stack.observation_space, gym.spaces.Dict):
-            return {key: order(part) for key, part in stack.sub_stacked_observations.items()}
-        return "first" if stack.channels_first else "last"
-
-    stack = wrapper.stacked_obs
-    return StackedObservations(1, stack.n_stack, stack.observation_space, order(stack))
+def _layout(space: spaces.Space) -> object:
+    """What must agree between two observation spaces. ``VecNormalize`` changes bounds, and ``predict`` transposes images."""
+    if isinstance(space, spaces.Dict):
+        return {key: _layout(part) for key, part in space.items()}
+    shape = space.shape or ()
+    if len(shape) == 3 and np.argmin(shape) != 0:
+        shape = (shape[2], *shape[:2])
+    return type(space), shape, np.ravel(getattr(space, "nvec", getattr(space, "n", ()))).tolist()

@@ -8,39 +8,54 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import (
+    VecCheckNan,
     VecEnv,
     VecEnvWrapper,
     VecFrameStack,
+    VecMonitor,
     VecNormalize,
     VecTransposeImage,
+    VecVideoRecorder,
     unwrap_vec_normalize,
 )
+from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
+from sb3_silfd.acting.reward_feed import VecRewardFeed
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.utils.observations import Observations, join_observations, map_keyed, take_rows
 
 Stage = VecNormalize | VecFrameStack | VecTransposeImage
+Bystander = VecMonitor | VecCheckNan | VecVideoRecorder | VecRewardFeed
 
 #: Statistics that weigh as many steps as this no longer move
 HELD_COUNT = 1e12
 
 
-def _stages(env: VecEnv) -> list[Stage]:
+def wrappers_of(env: object) -> list[VecEnvWrapper]:
+    """The vector wrappers of ``env``, innermost first."""
+    return [*wrappers_of(env.venv), env] if isinstance(env, VecEnvWrapper) else []
+
+
+def unknown_wrappers(env: object) -> list[VecEnvWrapper]:
+    """The vector wrappers whose effect on observations and rewards is not known here."""
+    return [wrapper for wrapper in wrappers_of(env) if not isinstance(wrapper, Stage | Bystander)]
+
+
+def stages(env: VecEnv) -> list[Stage]:
     """The wrappers that demonstrations go through, innermost first. Any other that changes the space ends the search."""
-    stages: list[Stage] = []
-    while isinstance(env, VecEnvWrapper):
-        if isinstance(env, Stage):
-            stages.insert(0, env)
-        elif env.observation_space != env.venv.observation_space:
-            break
-        env = env.venv
-    return stages
+    found: list[Stage] = []
+    for wrapper in wrappers_of(env):
+        if isinstance(wrapper, Stage):
+            found.append(wrapper)
+        elif wrapper.observation_space != wrapper.venv.observation_space:
+            found.clear()
+    return found
 
 
 def base_env(env: VecEnv) -> VecEnv:
     """The layer whose observations demonstrations hold: beneath normalisation, frame stacking and transposition."""
-    stages = _stages(env)
-    return stages[0].venv if stages else env
+    found = stages(env)
+    return found[0].venv if found else env
 
 
 def raw_observation_space(env: VecEnv) -> spaces.Space:
@@ -70,7 +85,7 @@ class EnvView:
     def __init__(self, env: VecEnv):
         self.env = env
         self.normalizer = unwrap_vec_normalize(env)
-        self._stages = _stages(env)
+        self._stages = stages(env)
         self._statistics: dict[Any, RunningMeanStd] = {}
         self._inner, self._outer = self._stages, self._stages[:0]
         if self.normalizer is not None and self.normalizer.norm_obs:
@@ -101,6 +116,20 @@ class EnvView:
     def stored(self, episode: Episode) -> Episode:
         """A raw episode in stored form. Its observations are copied only where they must be stacked or cast."""
         return replace(episode, observations=self._outside(_arrange(episode.observations, self._inner)))
+
+    def raw(self, stored: Observations) -> Observations:
+        """A batch in stored form as ``base_env`` gave it: the newest frames, not transposed. The result is a copy."""
+
+        def undo(key: Any, part: np.ndarray) -> np.ndarray:
+            for stage in reversed(self._stages):
+                if isinstance(stage, VecFrameStack):
+                    stacker = _stacker(stage, key)
+                    part = np.split(part, stacker.n_stack, stacker.stack_dimension)[-1]
+                elif _transposes(stage, key):
+                    part = np.moveaxis(part, 1, -1)
+            return part.copy()
+
+        return map_keyed(undo, stored)
 
     def prime(self, demos: Iterable[Episode]) -> None:
         """Fit ``VecNormalize`` to the demonstrations if it has seen next to nothing; its statistics are then degenerate."""
@@ -227,11 +256,19 @@ def _arrange_part(key: Any, frames: np.ndarray, stages: list[Stage], padding: fl
     """Stack and transpose an episode's frames, shape (T, ...), as ``stages`` would one by one."""
     for stage in stages:
         if isinstance(stage, VecFrameStack):
-            stacker = stage.stacked_obs if key is None else stage.stacked_obs.sub_stacked_observations[key]
+            stacker = _stacker(stage, key)
             padded = np.concatenate([np.full((stacker.n_stack - 1, *frames.shape[1:]), padding, frames.dtype), frames])
             frames = np.concatenate(
                 [padded[lag : lag + len(frames)] for lag in range(stacker.n_stack)], stacker.stack_dimension
             )
-        elif isinstance(stage, VecTransposeImage) and not stage.skip and (key is None or key in stage.image_space_keys):
-            frames = stage.transpose_image(frames)
+        elif _transposes(stage, key):
+            frames = VecTransposeImage.transpose_image(frames)
     return frames
+
+
+def _stacker(stage: VecFrameStack, key: Any) -> StackedObservations:
+    return stage.stacked_obs if key is None else stage.stacked_obs.sub_stacked_observations[key]
+
+
+def _transposes(stage: Stage, key: Any) -> bool:
+    return isinstance(stage, VecTransposeImage) and not stage.skip and (key is None or key in stage.image_space_keys)

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_silfd.data.env_info import EnvInfo, opened
-from sb3_silfd.data.episode import Episode
+from sb3_silfd.acting.driver import PolicyDriver, PolicySource
+from sb3_silfd.acting.env_view import stages, unknown_wrappers
+from sb3_silfd.data.episode import Episode, allow_taken_actions
 from sb3_silfd.data.fields import as_arrays
-from sb3_silfd.demonstrations import Demonstrations
 
 
 class EpisodeRecorder(gym.Wrapper):
@@ -60,61 +58,46 @@ class EpisodeRecorder(gym.Wrapper):
         self.episodes.append(episode if self._mask_method else allow_taken_actions(episode, self.action_space))
 
 
-def allow_taken_actions(episode: Episode, action_space: spaces.Space | None) -> Episode:
-    """Unmask the actions that were taken. A mask in ``info`` is advice: Taxi, for one, accepts the actions it masks."""
-    masks = episode.action_masks
-    if masks is None or not isinstance(action_space, spaces.Discrete) or masks.shape[1:] != (action_space.n,):
-        return episode
-    taken = episode.actions.reshape(-1, 1) - action_space.start == np.arange(action_space.n)
-    return replace(episode, action_masks=masks[: len(episode)].astype(bool) | taken)
-
-
-def record(env: Any, policy: Any, n_episodes: int, seed: int | None, deterministic: bool) -> Demonstrations:
-    """See ``Demonstrations.record``."""
-    if n_episodes < 0:
-        raise ValueError(f"n_episodes: expected zero or more, got {n_episodes}")
-    with opened(env) as env:
-        env_info = EnvInfo.of(env)
-        demos = Demonstrations(islice(run_episodes(env, policy, seed, deterministic), n_episodes), env_info)
-        if not isinstance(env, gym.Env):
-            env.env_method("reset", indices=0)  # A VecEnv's users count on finished envs having been reset.
-        return demos
-
-
-def run_episodes(env: Any, policy: Any, seed: int | None, deterministic: bool) -> Iterator[Episode]:
-    """Yield a policy's episodes in an env or VecEnv, without end."""
-    actor = None
-    if hasattr(policy, "predict") or not isinstance(env, gym.Env):
-        from sb3_silfd.acting.driver import Actor
-
-        actor = Actor(env, policy, deterministic)
-        env = actor.env
-    elif not callable(policy):
-        raise ValueError(f"policy: expected an SB3 model or a function from observation to action, got {policy!r}")
-    recorder = EpisodeRecorder(env)
+def run_episodes(
+    env: gym.Env | VecEnv, policy: PolicySource, seed: int | None, deterministic: bool = True, name: str = "policy"
+) -> Iterator[Episode]:
+    """Yield a policy's raw episodes, without end. Of a ``VecEnv`` only the first env is stepped, beneath all wrappers."""
+    if isinstance(env, gym.Env):
+        single, wrappers = env, None
+    elif unknown := unknown_wrappers(env):
+        raise ValueError(
+            f"Cannot record through {type(unknown[0]).__name__}, whose effect on observations is unknown. "
+            "Pass a gymnasium env, and as the policy a function from its observations to actions."
+        )
+    else:
+        single, wrappers = _FirstEnv(env.unwrapped), stages(env) or None
+    driver, recorder = PolicyDriver(policy, single, deterministic, wrappers, name), EpisodeRecorder(single)
     if seed is not None:
         env.action_space.seed(seed)
     while True:
         observation, _ = recorder.reset(seed=seed)
-        seed, reward = None, None
+        seed, reward, is_first = None, 0.0, True
         while not recorder.episodes:
-            action = actor.act(observation, recorder.mask, reward) if actor else policy(observation)
-            observation, reward, *_ = recorder.step(_as_env_action(action, env.action_space))
+            action = driver.act_one(observation, episode_start=is_first, reward=reward, mask=recorder.mask)
+            observation, reward, *_ = recorder.step(action)
+            is_first = False
         yield recorder.episodes.pop()
 
 
-def _as_env_action(action: Any, space: spaces.Space) -> Any:
-    """The action in the space's shape and, as SB3 sends it, within a Box's bounds."""
-    array = np.asarray(action)
-    if array.dtype.kind not in "biuf" or array.size != np.prod(space.shape or ()):
-        raise ValueError(f"policy: expected an action of shape {space.shape} for {space}, got {action!r}")
-    array = array.reshape(space.shape or ())
-    if isinstance(space, spaces.Box):
-        return np.clip(array, space.low, space.high).astype(space.dtype)
-    cast = array.astype(space.dtype)
-    if (cast != array).any() or not space.contains(cast):
-        raise ValueError(f"policy: expected an action in {space}, got {action!r}")
-    return int(cast) if isinstance(space, spaces.Discrete) else cast
+class _FirstEnv(gym.Env):
+    """The first env of a VecEnv, stepped on its own."""
+
+    def __init__(self, envs: VecEnv) -> None:
+        self._envs = envs
+        self.observation_space, self.action_space = envs.observation_space, envs.action_space
+        if envs.has_attr("action_masks"):
+            self.action_masks = lambda: envs.env_method("action_masks", indices=0)[0]
+
+    def reset(self, **kwargs: Any) -> Any:
+        return self._envs.env_method("reset", indices=0, **kwargs)[0]
+
+    def step(self, action: Any) -> Any:
+        return self._envs.env_method("step", action, indices=0)[0]
 
 
 def _find_mask_method(env: gym.Env) -> Any:

@@ -1,9 +1,7 @@
 """What all algorithms of this package share: taking demonstrations, saving and loading."""
 
 import io
-import json
 import os
-import zipfile
 from collections.abc import Iterable
 from inspect import signature
 from pathlib import Path
@@ -15,14 +13,14 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.save_util import load_from_zip_file, open_path
 from stable_baselines3.common.type_aliases import GymEnv
 
-import sb3_silfd
+from sb3_silfd.acting.archives import read_attributes, was_normalized
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.standardize import fit_standardizers
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.replay.demos import DemoStore, FittedDemos, fit_demos, step_template
+from sb3_silfd.utils.algorithms import ALGORITHM_MODULES
 from sb3_silfd.utils.files import atomic_write
 
 FORMAT_VERSION = 1
@@ -132,11 +130,12 @@ class DemoAlgorithm(BaseAlgorithm):
     @classmethod
     def algorithm_name(cls) -> str:
         """The package's name for the algorithm. Subclasses keep it."""
-        return next((base.__name__ for base in cls.__mro__ if base.__name__ in sb3_silfd.__all__), cls.__name__)
+        return next((base.__name__ for base in cls.__mro__ if base.__name__ in ALGORITHM_MODULES), cls.__name__)
 
     def save(self, path: ModelPath, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Save as SB3 does, except that a failed or killed save leaves the old file whole."""
-        self._archive = {"algorithm": self.algorithm_name(), "version": FORMAT_VERSION}
+        normalized = was_normalized(self) if self.env is None else EnvView(self.env).normalizes_obs
+        self._archive = {"algorithm": self.algorithm_name(), "version": FORMAT_VERSION, "normalized": normalized}
         if not isinstance(path, str | os.PathLike):
             return super().save(path, exclude, include)
         with atomic_write(path if Path(path).suffix else f"{path}.zip") as file:
@@ -186,34 +185,3 @@ def policy_template(policy: BasePolicy, view: EnvView) -> dict[str, np.ndarray]:
     """The columns of a store of steps for ``policy``, with action masks if it takes them."""
     n_masks: Any = policy.action_net.out_features if isinstance(policy, MaskableActorCriticPolicy) else 0
     return step_template(view.empty_obs(), policy.action_space, n_masks)
-
-
-def read_attributes(path: ModelPath) -> dict[str, Any]:
-    """The attributes in a model's archive, without unpickling: those that are not plain JSON stay encoded."""
-    file = open_path(path, "r", suffix=None if str(path).endswith(".zip") else "zip")
-    try:
-        with zipfile.ZipFile(file) as archive:
-            return json.loads(archive.read("data"))
-    except (zipfile.BadZipFile, KeyError) as error:
-        raise ValueError(f"{path} is not a saved model: {error}") from error
-    finally:
-        if file is not path:
-            file.close()
-
-
-def load_model(path: str | Path, device: th.device | str = "auto") -> BaseAlgorithm:
-    """Open a model of this package, SB3 or sb3-contrib for ``predict``, without being told its algorithm."""
-    if archive := read_attributes(path).get("_archive"):
-        return getattr(sb3_silfd, archive["algorithm"]).load(path, device=device)
-
-    from sb3_contrib import ARS, QRDQN, TQC, CrossQ, MaskablePPO, RecurrentPPO
-    from stable_baselines3 import DQN, PPO, SAC, TD3
-
-    # SB3 records the policy's class alone. Any algorithm with that policy predicts the same.
-    data, _, _ = load_from_zip_file(path, device=device)
-    assert data is not None
-    algorithm: Any
-    for algorithm in (RecurrentPPO, MaskablePPO, PPO, DQN, QRDQN, TD3, SAC, TQC, CrossQ, ARS):
-        if issubclass(data["policy_class"], tuple(algorithm.policy_aliases.values())):
-            return algorithm.load(path, device=device, custom_objects={"buffer_size": 1})
-    raise ValueError(f"{path} has the policy {data['policy_class'].__name__}, which belongs to no algorithm known here")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from gymnasium import spaces
 
 from sb3_silfd.utils.observations import Observations
 
@@ -47,3 +48,12 @@ class Episode:
     def __repr__(self) -> str:
         total = "no rewards" if self.rewards is None else f"return {np.sum(self.rewards):.6g}"
         return f"Episode({len(self)} steps, {total}, {self.ending})"
+
+
+def allow_taken_actions(episode: Episode, action_space: spaces.Space | None) -> Episode:
+    """Unmask the actions that were taken. A mask in ``info`` is advice: Taxi, for one, accepts the actions it masks."""
+    masks = episode.action_masks
+    if masks is None or not isinstance(action_space, spaces.Discrete) or masks.shape[1:] != (action_space.n,):
+        return episode
+    taken = episode.actions.reshape(-1, 1) - action_space.start == np.arange(action_space.n)
+    return replace(episode, action_masks=masks[: len(episode)].astype(bool) | taken)

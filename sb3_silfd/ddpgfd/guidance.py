@@ -1,14 +1,14 @@
 """How teachers take part in DDPGfD: they are recorded, they guide exploration, and they label steps for cloning."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 
+from sb3_silfd.acting.driver import Policy
 from sb3_silfd.common.off_policy import DemoOffPolicyAlgorithm
 from sb3_silfd.ddpgfd.teachers import Panel, consensus, open_teachers, record_teachers
 from sb3_silfd.replay.store import Rows
-from sb3_silfd.utils.observations import Observations, take_rows
+from sb3_silfd.utils.observations import Observations
 from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
 
 BOOSTING = (None, "exploration", "cloning", "both")
@@ -21,7 +21,7 @@ class GuidedAlgorithm(DemoOffPolicyAlgorithm):
     ``DDPGfD`` sets and documents the attributes, and passes its own actions through ``_guide``.
     """
 
-    teachers: list[Any]
+    teachers: list[Policy]
     n_teacher_episodes: int
     teacher_prob: ScheduleLike
     bc_weight: ScheduleLike
@@ -75,8 +75,8 @@ class GuidedAlgorithm(DemoOffPolicyAlgorithm):
             self._record_demos()
         super()._begin_learning()
         assert self.env is not None
-        self._panels = [Panel(self.teachers, self.env) for _ in range(self.n_envs if self.teachers else 0)]
-        self._panel_starts = np.ones(self.n_envs, bool)
+        self._panel = Panel(self.teachers, self.env)
+        self._panel_starts, self._panel_rewards = np.ones(self.n_envs, bool), np.zeros(self.n_envs)
 
     def _advice(self, env_actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean scaled action (B, D) and the consensus (B,) of the teachers' actions (B, n_teachers, ...)."""
@@ -88,11 +88,11 @@ class GuidedAlgorithm(DemoOffPolicyAlgorithm):
         weights = np.ones(length, np.float32)
         if length and self.teachers and self._boosts("cloning"):
             assert self.env is not None
-            _, weights = self._advice(Panel(self.teachers, self.env).ask_episode(obs, length))
+            _, weights = self._advice(Panel(self.teachers, self.env).ask_episode(obs, rows["rewards"]))
         return {**rows, "labels": rows["actions"], "label_weights": weights}
 
     def _annotate_step(self, rows: Rows, dones: np.ndarray) -> Rows:
-        self._panel_starts |= dones
+        self._panel_starts, self._panel_rewards = self._panel_starts | dones, rows["rewards"]
         return {**rows, "labels": self._labels, "label_weights": self._label_weights}
 
     def _guide(self, buffer_action: np.ndarray) -> np.ndarray:
@@ -101,13 +101,13 @@ class GuidedAlgorithm(DemoOffPolicyAlgorithm):
         self._labels, self._label_weights = np.zeros_like(buffer_action).reshape(n_envs, -1), np.zeros(n_envs)
         probability = self._teacher_schedule(self._current_progress_remaining)
         clones = self.clone_teachers and self._bc_schedule(self._current_progress_remaining) > 0
-        if not self._panels or not (probability > 0 or clones):
-            self._panel_starts[:] = True
+        if not self.teachers or not (probability > 0 or clones):
+            self._panel_starts = np.ones(n_envs, bool)
             return buffer_action
 
-        asked = [panel.ask(take_rows(self._last_stored_obs, i), self._panel_starts[i]) for i, panel in enumerate(self._panels)]
-        self._panel_starts[:] = False
-        self._labels, agreement = self._advice(np.array(asked))
+        asked = self._panel.ask(self._last_stored_obs, self._panel_starts, self._panel_rewards)
+        self._panel_starts = np.zeros(n_envs, bool)
+        self._labels, agreement = self._advice(asked)
         if clones:
             self._label_weights = agreement if self._boosts("cloning") else np.ones(n_envs)
         guided = np.random.random(n_envs) < probability * (agreement if self._boosts("exploration") else 1)
@@ -117,5 +117,5 @@ class GuidedAlgorithm(DemoOffPolicyAlgorithm):
         return buffer_action
 
     def _excluded_save_params(self) -> list[str]:
-        guidance = ["teachers", "_panels", "_panel_starts", "_labels", "_label_weights", "_teacher_schedule", "_bc_schedule"]
-        return [*super()._excluded_save_params(), *guidance]
+        guidance = ["teachers", "_panel", "_panel_starts", "_panel_rewards", "_labels", "_label_weights"]
+        return [*super()._excluded_save_params(), *guidance, "_teacher_schedule", "_bc_schedule"]

@@ -1,46 +1,36 @@
 """Demonstrator policies that can be asked for their action at any step."""
 
-import os
 from collections.abc import Sequence
-from copy import deepcopy
-from typing import Any
+from itertools import islice
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTransposeImage
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_silfd.acting.driver import Actor
-from sb3_silfd.acting.env_view import base_env
-from sb3_silfd.common.algorithm import load_model
-from sb3_silfd.demonstrations import Demonstrations, concatenate
-from sb3_silfd.utils.observations import Observations, map_keyed, take_rows
+from sb3_silfd.acting.driver import Policy, PolicyDriver, PolicySource, open_policy, own_wrappers
+from sb3_silfd.acting.env_view import EnvView, base_env
+from sb3_silfd.acting.recording import run_episodes
+from sb3_silfd.data.env_info import EnvInfo
+from sb3_silfd.data.episode import Episode
+from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.utils.observations import Observations, take_rows
 
 
-def open_teachers(teachers: Any, device: th.device) -> list[Any]:
+def open_teachers(teachers: PolicySource | Sequence[PolicySource] | None, device: th.device) -> list[Policy]:
     """One teacher or several as a list of models and functions, with the paths among them loaded."""
     if teachers is None:
         return []
-    several = isinstance(teachers, Sequence) and not isinstance(teachers, str)
-    opened = []
-    for number, teacher in enumerate(teachers if several else [teachers]):
-        if isinstance(teacher, str | os.PathLike):
-            teacher = load_model(os.fspath(teacher), device)
-        if not (hasattr(teacher, "predict") or callable(teacher)):
-            raise ValueError(
-                f"Teacher {number}: expected an SB3 model, its path, or a function from observation to action, got {teacher!r}"
-            )
-        opened.append(teacher)
-    return opened
+    sources = teachers if isinstance(teachers, Sequence) and not isinstance(teachers, str) else [teachers]
+    return [open_policy(source, device, f"Teacher {number}") for number, source in enumerate(sources)]
 
 
-def record_teachers(teachers: Sequence[Any], env: VecEnv, n_episodes: int, seed: int | None) -> Demonstrations:
-    """Record ``n_episodes`` from each teacher, each from starts of its own."""
-    recorded = [
-        Demonstrations.record(base_env(env), teacher, n_episodes, None if seed is None else seed + env.num_envs + number)
-        for number, teacher in enumerate(teachers)
-    ]
-    return concatenate(recorded)
+def record_teachers(teachers: Sequence[Policy], env: VecEnv, n_episodes: int, seed: int | None) -> Demonstrations:
+    """Record ``n_episodes`` from each teacher, each from starts of its own. The env needs a reset afterwards."""
+    episodes: list[Episode] = []
+    for number, teacher in enumerate(teachers):
+        first_seed = None if seed is None else seed + env.num_envs + number
+        episodes += islice(run_episodes(base_env(env), teacher, first_seed, name=f"Teacher {number}"), n_episodes)
+    return Demonstrations(episodes, EnvInfo.of(env))
 
 
 def consensus(scaled_actions: np.ndarray) -> np.ndarray:
@@ -55,7 +45,7 @@ def consensus(scaled_actions: np.ndarray) -> np.ndarray:
 
 class Panel:
     """
-    The teachers, following one env step by step.
+    The teachers, following the learner's envs step by step.
 
     Functions see the env's raw observations. A model that still has its own env sees them through that env's wrappers.
 
@@ -63,39 +53,27 @@ class Panel:
     :param env: The learner's env
     """
 
-    def __init__(self, teachers: Sequence[Any], env: VecEnv):
-        self._env, self._base_env = env, base_env(env)
-        self._actors = [Actor(self._base_env, teacher, deterministic=True) for teacher in teachers]
+    def __init__(self, teachers: Sequence[Policy], env: VecEnv):
+        self._view = EnvView(env)
+        self._drivers = [
+            PolicyDriver(teacher, env, wrappers=own_wrappers(teacher, env), name=f"Teacher {number}")
+            for number, teacher in enumerate(teachers)
+        ]
 
-    def ask(self, stored_obs: Observations, episode_start: bool) -> np.ndarray:
-        """Each teacher's action for one observation in stored form, shape (n_teachers, *action_shape)."""
-        shape = self._env.action_space.shape or ()
-        obs, actions = self._raw(stored_obs), []
-        for number, actor in enumerate(self._actors):
-            action = np.asarray(actor.act(obs, None, episode_start), np.float64)
-            if action.size != np.prod(shape) or not np.isfinite(action).all():
-                raise ValueError(f"Teacher {number}: expected a finite action of shape {shape}, got {action!r}")
-            actions.append(action.reshape(shape))
-        return np.array(actions)
+    def ask(self, stored_obs: Observations, episode_starts: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        """
+        Each teacher's actions for a batch of observations in stored form, shape (B, n_teachers, *action_shape).
 
-    def ask_episode(self, stored_obs: Observations, length: int) -> np.ndarray:
-        """The same for the steps of an episode, shape (length, n_teachers, *action_shape)."""
-        return np.array([self.ask(take_rows(stored_obs, step), step == 0) for step in range(length)])
+        :param rewards: The raw rewards of the step before
+        """
+        actions = [
+            driver.act(self._view.raw(stored_obs), episode_starts=episode_starts, rewards=rewards) for driver in self._drivers
+        ]
+        return np.stack(actions, axis=1, dtype=np.float64)
 
-    def _raw(self, obs: Observations) -> Observations:
-        """Undo the learner's frame stacking and transposition. The result is a copy, which a teacher may change."""
-        wrapper: Any = self._env
-        while wrapper is not self._base_env:
-            obs = map_keyed(lambda key, part, wrapper=wrapper: _undo(wrapper, key, part), obs)  # type: ignore[misc]
-            wrapper = wrapper.venv
-        return deepcopy(obs)
-
-
-def _undo(wrapper: Any, key: str | None, part: np.ndarray) -> np.ndarray:
-    if isinstance(wrapper, VecFrameStack):
-        space = wrapper.venv.observation_space
-        frame = space[key] if isinstance(space, spaces.Dict) and key is not None else space
-        return part[tuple(slice(-size, None) for size in frame.shape or ())]
-    if isinstance(wrapper, VecTransposeImage) and not wrapper.skip and (key is None or key in wrapper.image_space_keys):
-        return np.moveaxis(part, 0, -1)
-    return part
+    def ask_episode(self, stored_obs: Observations, rewards: np.ndarray) -> np.ndarray:
+        """The same for the steps of an episode with these rewards, shape (T, n_teachers, *action_shape)."""
+        before = np.nan_to_num(np.append(0.0, rewards))
+        return np.concatenate(
+            [self.ask(take_rows(stored_obs, [step]), np.array([step == 0]), before[[step]]) for step in range(len(rewards))]
+        )

@@ -3,14 +3,17 @@
 import hashlib
 import logging
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import islice
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sb3_silfd.data.env_info import EnvInfo
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.envs.cache import cached_demos
 from sb3_silfd.envs.dmc_tasks import TASKS
@@ -132,6 +135,13 @@ def _sparse(demos: Demonstrations, threshold: float) -> Demonstrations:
     )
 
 
+def _record(env: gym.Env, policy: Callable[[np.ndarray], np.ndarray], count: int, seed: int | None = None) -> Demonstrations:
+    """As ``Demonstrations.record``, but Ctrl-C raises: a part of the episodes must not be cached as all of them."""
+    from sb3_silfd.acting.recording import run_episodes  # It needs torch, which the env does not.
+
+    return Demonstrations(islice(run_episodes(env, policy, seed), count), EnvInfo.of(env))
+
+
 def _record_good(env_id: str, expert: Expert, n_episodes: int, threshold: float) -> Demonstrations:
     """Play the dense task with action noise until enough episodes have a sparse return like the typical success."""
     rng = np.random.default_rng(0)
@@ -140,19 +150,19 @@ def _record_good(env_id: str, expert: Expert, n_episodes: int, threshold: float)
         return expert(observation) + ACTION_NOISE * rng.standard_normal(expert.low.shape, dtype=np.float32)
 
     with gym.make(env_id, threshold=0.0) as env:
-        played = Demonstrations.record(env, policy, 10, seed=0)
+        played = _record(env, policy, 10, seed=0)
         returns = _sparse(played, threshold).returns
         # An early-stopped expert sometimes falls and stays down; those episodes must not set the standard.
         typical = np.quantile(returns[returns >= returns.max() / 2], 0.5, method="lower")
         while (similar := np.abs(returns - typical) <= SCORE_TOLERANCE * typical).sum() < n_episodes:
-            played += Demonstrations.record(env, policy, 1)
+            played += _record(env, policy, 1)
             returns = np.append(returns, _sparse(played[-1:], threshold).returns)
     return played[similar][:n_episodes]
 
 
 def _record_useless(env_id: str, n_episodes: int) -> Demonstrations:
     with gym.make(env_id, threshold=0.0) as env:
-        played = Demonstrations.record(env, lambda _: env.action_space.sample(), n_episodes, seed=1)
+        played = _record(env, lambda _: env.action_space.sample(), n_episodes, seed=1)
     return played
 
 

@@ -1,7 +1,6 @@
 """Self-Imitation Learning from Imitation Learning: SILfD for demonstrations without rewards."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,17 +9,18 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.acting.driver import PolicyDriver, open_policy
+from sb3_silfd.acting.env_view import EnvView, stages
+from sb3_silfd.acting.rollout import roll_out
 from sb3_silfd.common.imitation_adapter import require_imitation
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.sil.cloning import BC_STEPS, clone, new_policy
-from sb3_silfd.sil.rollouts import as_imitator, frozen_normalizer, has_standout, roll_out
+from sb3_silfd.sil.rollouts import has_standout, imitator_driver
 from sb3_silfd.sil.sil import SIL
 from sb3_silfd.utils.checks import as_number
-from sb3_silfd.utils.observations import Observations
 
 #: Fewer rollouts than this say too little about which of them are good
 MIN_ROLLOUTS = 20
@@ -35,8 +35,7 @@ class _Search:
     """The search for a good rollout. It goes on in the next ``learn`` if this one is too short for it."""
 
     demos: FittedDemos | None
-    imitator: Any = None
-    normalize: Callable[[Observations], Observations] | None = None
+    imitator: PolicyDriver | None = None
     episodes: list[Episode] = field(default_factory=list)
     returns: list[float] = field(default_factory=list)
     n_steps: int = 0
@@ -102,7 +101,9 @@ class SILfIL(SIL):
         super()._setup_model()
         self._search: _Search | None = None
         if self.il_policy is not None:
-            self.il_policy, self._search = as_imitator(self.il_policy, self), _Search(None)
+            self.il_policy, self._search = open_policy(self.il_policy, self.device, "il_policy"), _Search(None)
+            if self.env is not None:
+                imitator_driver(self.il_policy, self.env)  # An unfit one is refused now, not in `learn`
 
     def set_demos(self, demos: Any, allow_pickle: bool = False) -> None:
         if demos is not None or self.il_policy is None:
@@ -132,11 +133,12 @@ class SILfIL(SIL):
                 return False
         return super().collect_rollouts(*args, **kwargs)
 
-    def _make_imitator(self, demos: FittedDemos | None) -> tuple[Any, Callable[[Observations], Observations]]:
-        """Who acts in the rollouts, and how its observations are normalised."""
+    def _make_imitator(self, demos: FittedDemos | None) -> PolicyDriver:
+        """Who acts in the rollouts."""
+        assert self.env is not None
         if self.il_policy is not None:
-            return self.il_policy, frozen_normalizer(getattr(self.il_policy, "env", None))
-        assert self.env is not None and demos is not None
+            return imitator_driver(self.il_policy, self.env)
+        assert demos is not None
         view = EnvView(self.env)
         student_kwargs = with_standardizer(self.policy_class, self.policy_kwargs, view)
         student = new_policy(self, student_kwargs)
@@ -144,21 +146,22 @@ class SILfIL(SIL):
         clone(student, demos, view, self.bc_steps)
         if student_kwargs.keys() == self.policy_kwargs.keys():
             self._sil.clone = student
-        return student, frozen_normalizer(self.env)
+        return PolicyDriver(student, self.env, deterministic=False, wrappers=stages(self.env))
 
     def _collect_and_pin(self, search: _Search) -> bool:
         """Go on with the search, pin what it has found, and tell whether the callbacks let training go on."""
         assert self.env is not None
-        if search.normalize is None:
-            search.imitator, search.normalize = self._make_imitator(search.demos)
+        if search.imitator is None:
+            search.imitator = self._make_imitator(search.demos)
         halfway = (self.num_timesteps + self._total_timesteps) / 2
         is_box = isinstance(self.action_space, spaces.Box)
         patience = BOX_SEARCH_SHARE * (self._total_timesteps - self.num_timesteps) if is_box else np.inf
-        for step in roll_out(self.env, search.imitator, search.normalize, self.max_rollout_steps):
+        for step in roll_out(self.env, search.imitator, keep_steps=self.max_rollout_steps):
             self.num_timesteps += self.n_envs
             search.n_steps += self.n_envs
-            finished = search.add(step.pop("episodes"), search.n_steps >= patience) or search.n_steps >= self.max_rollout_steps
-            self._user_callback.update_locals(step)
+            episodes = [played.episode for played in step.episodes]
+            finished = search.add(episodes, search.n_steps >= patience) or search.n_steps >= self.max_rollout_steps
+            self._user_callback.update_locals(step.locals)
             go_on = self._user_callback.on_step()
             if not go_on or (search.episodes and (finished or self.num_timesteps >= halfway)):
                 break

@@ -21,7 +21,7 @@ def _save(figure: Any, path: Path) -> None:
 
 
 def _plot_model(path: Path, output: Path, suffix: str) -> None:
-    from sb3_silfd.common.algorithm import load_model
+    from sb3_silfd.acting.archives import load_model
     from sb3_silfd.zoo.report_figure import plot_demo_report
 
     model = load_model(path, device="cpu")

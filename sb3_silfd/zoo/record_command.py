@@ -60,8 +60,8 @@ def _run_keyboard(args: argparse.Namespace, env: gym.Env, keep: Callable[[Episod
 def _run_model(args: argparse.Namespace, env: Any, keep: Callable[[Episode], bool]) -> None:
     from stable_baselines3.common.utils import set_random_seed
 
+    from sb3_silfd.acting.archives import load_model
     from sb3_silfd.acting.recording import run_episodes
-    from sb3_silfd.common.algorithm import load_model
 
     model = load_model(args.model)
     if args.seed is not None:

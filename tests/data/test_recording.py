@@ -1,3 +1,5 @@
+import signal
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -72,3 +74,15 @@ def test_a_model_that_lost_its_statistics_is_refused(algorithm, kwargs, tmp_path
 def test_an_unknown_vec_wrapper_is_refused():
     with pytest.raises(ValueError, match="Cannot record through VecExtractDictObs"):
         Demonstrations.record(VecExtractDictObs(make_vec_env(BitFlippingEnv), "observation"), lambda _: 0, 1)
+
+
+def test_ctrl_c_keeps_the_finished_episodes():
+    def interrupted_after(n_steps):
+        steps = iter(range(n_steps))
+        return lambda _: 0 if next(steps, None) is not None else signal.default_int_handler(signal.SIGINT, None)
+
+    env = gym.make("MountainCar-v0", max_episode_steps=3)
+    with pytest.warns(UserWarning, match="2 of 5 episodes are kept"):
+        assert Demonstrations.record(env, interrupted_after(7), 5).lengths.tolist() == [3, 3]
+    with pytest.raises(KeyboardInterrupt):
+        Demonstrations.record(env, interrupted_after(2), 5)

@@ -158,7 +158,7 @@ def test_a_decision_transformer_is_told_the_rewards():
 
 
 def test_unfit_imitators_are_refused():
-    with pytest.raises(TypeError, match="predict"):
+    with pytest.raises(ValueError, match="predict"):
         SILfIL("MlpPolicy", Cue(), il_policy=3)
     with pytest.raises(ValueError, match="il_policy, action_space"):
         SILfIL("MlpPolicy", Cue(action="box"), il_policy=BC("MlpPolicy", Cue(), Cue().demos()))

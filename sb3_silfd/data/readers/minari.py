@@ -12,9 +12,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_silfd.acting.recording import allow_taken_actions
 from sb3_silfd.data.env_info import EnvInfo
-from sb3_silfd.data.episode import Episode
+from sb3_silfd.data.episode import Episode, allow_taken_actions
 from sb3_silfd.data.fields import as_arrays
 from sb3_silfd.data.options import ReadOptions
 from sb3_silfd.data.readers.hdf5 import Datasets
