@@ -17,6 +17,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_silfd.acting.archives import read_attributes, was_normalized
 from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.acting.watch import watch_wrappers
 from sb3_silfd.common.standardize import fit_standardizers
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.replay.demos import DemoStore, FittedDemos, fit_demos, step_template
@@ -113,6 +114,8 @@ class DemoAlgorithm(BaseAlgorithm):
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         self._check_ready()
+        if self._demo_store and self.env is not None:
+            watch_wrappers(self.env, self.requires_rewards)
         return super()._setup_learn(*args, **kwargs)
 
     def _excluded_save_params(self) -> list[str]:

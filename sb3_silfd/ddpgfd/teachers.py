@@ -27,9 +27,12 @@ def open_teachers(teachers: PolicySource | Sequence[PolicySource] | None, device
 def record_teachers(teachers: Sequence[Policy], env: VecEnv, n_episodes: int, seed: int | None) -> Demonstrations:
     """Record ``n_episodes`` from each teacher, each from starts of its own. The env needs a reset afterwards."""
     episodes: list[Episode] = []
+    raw_env = base_env(env)
+    if raw_env.observation_space == env.unwrapped.observation_space:
+        raw_env = env.unwrapped  # Any wrapper between the two is watched while the model learns.
     for number, teacher in enumerate(teachers):
         first_seed = None if seed is None else seed + env.num_envs + number
-        episodes += islice(run_episodes(base_env(env), teacher, first_seed, name=f"Teacher {number}"), n_episodes)
+        episodes += islice(run_episodes(raw_env, teacher, first_seed, name=f"Teacher {number}"), n_episodes)
     return Demonstrations(episodes, EnvInfo.of(env))
 
 

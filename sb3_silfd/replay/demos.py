@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.acting.watch import watch_wrappers
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.demonstrations import Demonstrations, ranking_scores
 from sb3_silfd.replay.store import EpisodeStore, Rows, SharedColumn, is_obs, obs_columns
@@ -43,6 +44,7 @@ def fit_demos(
     demos = Demonstrations.load(source, env=view.env, allow_pickle=allow_pickle)
     if require_rewards and not trusted:
         demos.check_rewards()
+    watch_wrappers(view.env, require_rewards)
     return FittedDemos([view.stored(episode) for episode in demos], demos, trusted)
 
 
