@@ -42,8 +42,8 @@ def always(action):
 
 def column(model, name):
     """The column's values for the agent's steps."""
-    buffer = model.replay_buffer
-    return buffer.store.columns[name][buffer.n_demos : len(buffer)].ravel()
+    store = model.replay_buffer.agent
+    return store.take(name, store.steps()).ravel()
 
 
 def chosen(model):
@@ -91,7 +91,7 @@ def test_losses_and_priorities_by_hand(q_filter, bc_loss):
     assert logged["train/critic_loss"] == pytest.approx((1.5**2 + 2 * 1.75**2 + 3 * 5.5**2) / 2)
     assert logged["train/actor_loss"] == pytest.approx(-(1 + 2) / 2)
     assert logged["train/bc_loss"] == pytest.approx(bc_loss)
-    assert model.replay_buffer.masses == pytest.approx((np.array([1.5, 5.5]) ** 2 + 0.01 * 4 + 1e-6 + 0.01) ** 0.3)
+    assert model.replay_buffer.masses[:2] == pytest.approx((np.array([1.5, 5.5]) ** 2 + 0.01 * 4 + 1e-6 + 0.01) ** 0.3)
 
 
 def test_one_update_by_hand():
@@ -123,15 +123,15 @@ def test_it_outgrows_a_poor_teacher():
 
 def test_teachers_alone_give_demos():
     model = DDPGfD("MlpPolicy", make_vec_env(Dial, 2), teachers=[always(7.5), always(0)], n_teacher_episodes=2, **SMALL)
-    assert model.replay_buffer.store.columns["actions"][: len(model.replay_buffer)].ravel().tolist() == [0.5] * 8 + [-1] * 8
+    assert model.demo_store.take("action", model.demo_store.steps()).ravel().tolist() == [0.5] * 8 + [-1] * 8
 
 
 def test_guided_exploration_is_annealed_and_reaches_the_env():
     env = make_vec_env(Dial, 4, env_kwargs={"best": 7.5})
     model = DDPGfD("MlpPolicy", env, teachers=[always(7.5)], teacher_prob=(1, 0, 0.5), **COLLECT_ONLY).learn(800)
-    guided = column(model, "actions") == 0.5
+    guided = column(model, "action") == 0.5
     assert guided.reshape(4, -1).mean(axis=1) == pytest.approx([0.75, 0.25, 0, 0], abs=0.08)
-    assert (guided == (column(model, "rewards") == 0)).all()
+    assert (guided == (column(model, "reward") == 0)).all()
     assert model.replay_buffer.n_demos == 0
 
 
@@ -145,12 +145,12 @@ def test_boosting_weights_by_agreement(boosting):
     model.learn(400)
     agree = column(model, "obs") < 3
     assert (column(model, "labels") == np.where(agree, 0.5, -0.25)).all()
-    guided = column(model, "actions") == column(model, "labels")
+    guided = column(model, "action") == column(model, "labels")
     assert guided[agree].all()
     assert guided[~agree].mean() == pytest.approx(0.25 if boosting in ("exploration", "both") else 1, abs=0.08)
     weight = 0.25 if boosting in ("cloning", "both") else 1
     assert (column(model, "label_weights") == np.where(agree, 1, weight)).all()
-    assert model.replay_buffer.store.columns["label_weights"][:4].tolist() == [1, 1, weight, weight]
+    assert model.demo_store.columns["label_weights"][:4].tolist() == [1, 1, weight, weight]
 
 
 def test_separate_buffer_has_an_annealed_share_and_clones_demos_only():
@@ -165,7 +165,7 @@ def test_default_noise_has_its_deviation_and_gives_way_to_action_noise():
     def spread(**kwargs):
         model = DDPGfD("MlpPolicy", make_vec_env(Dial, 10), **COLLECT_ONLY, **kwargs)
         model.actor.load_from_vector(0 * model.actor.parameters_to_vector())
-        return column(model.learn(1000), "actions").std()
+        return column(model.learn(1000), "action").std()
 
     assert spread(noise_std=0.1) == pytest.approx(0.1, rel=0.2)
     assert spread(action_noise=NormalActionNoise(np.zeros(1), np.full(1, 0.01))) == pytest.approx(0.01, rel=0.2)
@@ -174,7 +174,7 @@ def test_default_noise_has_its_deviation_and_gives_way_to_action_noise():
 def test_functions_see_raw_observations():
     env = VecFrameStack(VecNormalize(make_vec_env(Dial, 2)), 3)
     model = DDPGfD("MlpPolicy", env, teachers=lambda obs: obs, teacher_prob=1, **COLLECT_ONLY).learn(16)
-    assert model.policy.unscale_action(column(model, "actions")) == pytest.approx([1, 1, 2, 2, 3, 3, 4, 4] * 2)
+    assert model.policy.unscale_action(column(model, "action")) == pytest.approx([1, 1, 2, 2, 3, 3, 4, 4] * 2)
 
 
 def test_functions_see_images_as_the_env_gives_them():
@@ -182,7 +182,7 @@ def test_functions_see_images_as_the_env_gives_them():
     seen = []
     model = DDPGfD("CnnPolicy", env, teachers=lambda obs: seen.append(obs) or np.zeros(5), teacher_prob=1, **COLLECT_ONLY)
     model.learn(3)
-    assert np.array_equal(np.array(seen)[..., 0], model.replay_buffer.store.columns["obs"][:3, -1])
+    assert np.array_equal(np.array(seen)[..., 0], model.replay_buffer.agent.columns["obs"][:3, -1])
 
 
 def test_models_and_paths_as_teachers(tmp_path):
@@ -193,7 +193,7 @@ def test_models_and_paths_as_teachers(tmp_path):
     raw = np.arange(1.0, 5.0).reshape(4, 1)
     for given, obs in ((teacher, normalizer.normalize_obs(raw)), (str(tmp_path / "teacher.zip"), raw)):
         model = DDPGfD("MlpPolicy", Dial(), teachers=given, teacher_prob=1, **COLLECT_ONLY).learn(4)
-        assert model.policy.unscale_action(column(model, "actions")) == pytest.approx(teacher.predict(obs)[0].ravel(), 1e-5)
+        assert model.policy.unscale_action(column(model, "action")) == pytest.approx(teacher.predict(obs)[0].ravel(), 1e-5)
 
 
 def test_teachers_are_not_saved_and_are_asked_for(tmp_path):
@@ -204,7 +204,7 @@ def test_teachers_are_not_saved_and_are_asked_for(tmp_path):
         DDPGfD.load(tmp_path / "model", env=Dial()).learn(4)
     model = DDPGfD.load(tmp_path / "model", env=make_vec_env(Dial, 3), teachers=[always(0)]).learn(6)
     assert model.replay_buffer.n_demos == 40
-    assert column(model, "actions").tolist() == [-1] * 6
+    assert column(model, "action").tolist() == [-1] * 6
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_one_update_by_hand():
     assert logged["train/n_step_loss"] == pytest.approx((1.25 + 0.125) / 2)
     assert logged["train/margin_loss"] == pytest.approx(1.8 / 2)
     assert logged["train/loss"] == pytest.approx(0.3125 + 2 * 0.6875 + 3 * 0.9)
-    assert model.replay_buffer.masses == pytest.approx([(1 + 1.001) ** 0.4, (0.5 + 1.001) ** 0.4])
+    assert model.replay_buffer.masses[:2] == pytest.approx([(1 + 1.001) ** 0.4, (0.5 + 1.001) ** 0.4])
     # dLoss/dQ is (-3, 1.5) at s = 1 and (0, 0.75) at s = 2, and L2 adds 0.2 times each parameter.
     expected = np.array([1, 2, 0, 0]) - 0.1 * np.array([-3 + 0.2, 3 + 0.4, -3, 2.25])
     assert model.q_net.parameters_to_vector() == pytest.approx(expected)

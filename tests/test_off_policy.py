@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_silfd import DDPGfD, Demonstrations, DQfD
 from sb3_silfd.common.trainable import Trainable
+from sb3_silfd.replay.store import TERMINATED, TRUNCATED, is_obs
 
 SMALL = {"batch_size": 8, "buffer_size": 200, "pretrain_steps": 2, "learning_starts": 0, "train_freq": 1, "seed": 0}
 
@@ -52,7 +53,7 @@ def make_model(algorithm, demos=None, pay=1.0, **kwargs):
 
 
 def n_step_returns(model):
-    return model.replay_buffer.targets(np.arange(len(model.replay_buffer)), lambda rewards: rewards).returns[1].tolist()
+    return model.replay_buffer.targets(model.replay_buffer.steps(), [model.n_steps]).returns[0].tolist()
 
 
 @both
@@ -69,12 +70,13 @@ def n_step_returns(model):
 def test_each_envs_steps_are_stored_like_the_demos(algorithm, kind, policy, wrap, times_out):
     env = wrap(make_vec_env(lambda: Counter(algorithm, kind, times_out), n_envs=2))
     model = algorithm(policy, env, record(Counter(algorithm, kind, times_out)), **SMALL | {"train_freq": 3}).learn(6)
-    columns = model.replay_buffer.store.columns
-    assert columns["rewards"][:3].tolist() == [2, 3, 4]
-    assert columns["terminated"][:3].tolist() == [False, False, not times_out]
-    for name in columns.keys() - {"actions", "labels", "label_weights", "to_next"}:
-        for first in (3, 4):
-            np.testing.assert_allclose(columns[name][first:9:2], columns[name][:3], rtol=1e-5, err_msg=name)
+    buffer = model.replay_buffer
+    shown, *own = buffer.follow(buffer.join(np.arange(1), np.arange(2)), 3)
+    assert buffer.take("reward", shown[:3]).tolist() == [2, 3, 4]
+    assert buffer.take("kind", shown[3:]) == (TRUNCATED if times_out else TERMINATED)
+    for name in ("reward", "kind", *filter(is_obs, buffer.agent.columns)):
+        for rows in own:
+            np.testing.assert_allclose(buffer.take(name, rows), buffer.take(name, shown), rtol=1e-5, err_msg=name)
 
 
 def test_batches_are_normalised_with_the_present_statistics():
@@ -138,6 +140,23 @@ def test_resuming_from_a_checkpoint(algorithm, tmp_path):
     assert loaded._n_updates == updates + loaded.gradient_steps
 
 
+def test_later_demos_are_pretrained_on_if_they_beat_the_agent(tmp_path):
+    def updates(model):
+        before = model._n_updates
+        return model.learn(3)._n_updates - before
+
+    model = make_model(DQfD, pretrain_steps=10)
+    assert [updates(model), updates(model)] == [13, 3]
+    model.add_demos(worse := record(Counter(pay=0.5)))
+    assert updates(model) == 3
+    model.save(tmp_path / "model")
+    model.add_demos(better := record(Counter(pay=2)))
+    assert [updates(model), updates(model)] == [13, 3]
+    same = record(Counter()) + worse
+    assert updates(DQfD.load(tmp_path / "model", env=Counter(), demos=same)) == 3
+    assert updates(DQfD.load(tmp_path / "model", env=Counter(), demos=same + better)) == 13
+
+
 def test_a_buffer_of_another_env_is_refused(tmp_path):
     DQfD("MlpPolicy", "CartPole-v1").save_replay_buffer(tmp_path / "buffer")
     with pytest.raises(ValueError, match="another env"):
@@ -156,7 +175,7 @@ def test_l2_leaves_unused_weights_clear_of_subnormal_numbers():
 def test_numbers_as_yaml_gives_them_and_the_callers_dict_stays():
     policy_kwargs = {"net_arch": [4]}
     model = make_model(DDPGfD, buffer_size=1e3, l2_weight="1e-5", priority_beta=[0.4, 1], policy_kwargs=policy_kwargs)
-    assert (model.learn(2).replay_buffer.store.capacity, model.l2_weight) == (1000, 1e-5)
+    assert (model.learn(2).replay_buffer.agent.capacity, model.l2_weight) == (1000, 1e-5)
     assert policy_kwargs == {"net_arch": [4]}
 
 

@@ -12,6 +12,7 @@ import pytest
 import sb3_silfd
 from sb3_silfd.acting.archives import load_model
 from sb3_silfd.common.algorithm import FORMAT_VERSION
+from sb3_silfd.replay.store import STEP, TERMINATED
 from sb3_silfd.utils.observations import join_observations
 from tests.test_contract import SETTINGS, assert_learns, build, make_env, steps, weights
 
@@ -35,6 +36,25 @@ def behaviour(task, model):
     return {"weights": values[:: 1 + len(values) // 20_000], "actions": model.predict(obs, deterministic=True)[0]}
 
 
+def assert_holds(buffer, expected):
+    """``expected`` has the columns of the buffer that was saved. Those of format 1 with ``next_obs`` had a row a step."""
+    columns = {name.removeprefix("buffer_"): values for name, values in expected.items() if name.startswith("buffer_")}
+    if "terminated" not in columns:
+        assert len(buffer) == columns["rows"]
+        for name in (*buffer.demos.template, "kind"):
+            np.testing.assert_array_equal(buffer.take(name, np.arange(len(buffer))), columns[name])
+        return
+    rows = buffer.steps()
+    assert len(rows) == columns.pop("rows")
+    next_rows = buffer.follow(rows, 1)[:, 1]
+    kinds = buffer.take("kind", next_rows)
+    np.testing.assert_array_equal(kinds == TERMINATED, columns.pop("terminated"))
+    np.testing.assert_array_equal(kinds == STEP, columns.pop("to_next") != 0)
+    for name, values in columns.items():
+        new_name = {"actions": "action", "rewards": "reward"}.get(name, name.removeprefix("next_"))
+        np.testing.assert_array_equal(buffer.take(new_name, next_rows if name.startswith("next_") else rows), values)
+
+
 @pytest.mark.filterwarnings("ignore:Without `state`")
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize(("name", "obs"), STORED)
@@ -50,14 +70,7 @@ def test_stored_model_acts_as_it_did_and_trains_on(name, obs, version):
     assert model.num_timesteps == expected["num_timesteps"]
     if has_buffer:
         model.load_replay_buffer(path)
-        assert len(model.replay_buffer) == expected["buffer_rows"]
-        if name in ("DQfD", "DDPGfD"):
-            for column, rows in model.replay_buffer.store.columns.items():
-                np.testing.assert_array_equal(rows[: len(model.replay_buffer)], expected[f"buffer_{column}"])
-        else:
-            for column in (*model.replay_buffer.demos.template, "kind"):
-                rows = np.arange(len(model.replay_buffer))
-                np.testing.assert_array_equal(model.replay_buffer.take(column, rows), expected[f"buffer_{column}"])
+        assert_holds(model.replay_buffer, expected)
     assert_learns(name, model, reset_num_timesteps=False)
 
 
@@ -74,7 +87,8 @@ def write_fixtures():
         if hasattr(model, "save_replay_buffer"):
             model.save_replay_buffer(path)
             expected["buffer_rows"] = n_rows = len(model.replay_buffer)
-            expected |= {f"buffer_{column}": rows[:n_rows] for column, rows in model.replay_buffer.store.columns.items()}
+            for column in (*model.replay_buffer.demos.template, "kind"):
+                expected[f"buffer_{column}"] = model.replay_buffer.take(column, np.arange(n_rows))
         np.savez_compressed(path.with_suffix(".npz"), **expected)
 
 

@@ -40,6 +40,8 @@ class DemoAlgorithm(BaseAlgorithm):
 
     #: Whether demonstrations without rewards are an error, unless they are trusted
     requires_rewards: ClassVar[bool] = True
+    #: Whether it has a way to imitate trusted demonstrations whatever they return
+    takes_trusted: ClassVar[bool] = True
     _demo_store: DemoStore | None = None
 
     @property
@@ -61,6 +63,11 @@ class DemoAlgorithm(BaseAlgorithm):
         :param trusted: Imitate them whatever they return, as befits corrections by a person. They need no rewards then.
         :param allow_pickle: Allow sources that need unpickling, which can run arbitrary code
         """
+        if trusted and not self.takes_trusted:
+            raise ValueError(
+                f"{self.algorithm_name()} cannot take `trusted=True`: it weighs every demonstration by its rewards. "
+                "Add them without it, or use SILfD, BC, BCSIL or POfD."
+            )
         self._take_demos(demos, trusted, allow_pickle, replace=False)
 
     def set_demos(self, demos: Any, allow_pickle: bool = False) -> None:
@@ -81,7 +88,7 @@ class DemoAlgorithm(BaseAlgorithm):
             self.demo_store.clear()
         self.demo_store.add(stored)
         self._prime(view, demos)
-        self._use_demos(demos)
+        self._use_demos(stored)
 
     def _step_template(self, view: EnvView) -> dict[str, np.ndarray]:
         """The columns of ``demo_store``. It keeps action masks if the policy takes them."""
@@ -96,7 +103,7 @@ class DemoAlgorithm(BaseAlgorithm):
         view.prime(demos.source)
 
     def _use_demos(self, demos: FittedDemos) -> None:
-        """React to new demonstrations, which are now the last in ``demo_store``."""
+        """React to new demonstrations, as ``_as_stored`` made them. They are now the last in ``demo_store``."""
         self._standardize(demos)
 
     def _lacks_demos(self) -> bool:

@@ -1,6 +1,8 @@
 """What DQfD and DDPGfD share: the demonstrations' place in the replay buffer, pretraining, and drawing batches."""
 
+import math
 import os
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -17,9 +19,9 @@ from sb3_silfd.common.algorithm import DemoAlgorithm
 from sb3_silfd.common.fast.off_policy import Networks
 from sb3_silfd.common.fast.vec_env import fast_stepping
 from sb3_silfd.common.standardize import with_standardizer
-from sb3_silfd.replay.demo_buffer import DemoReplayBuffer, transition_rows
-from sb3_silfd.replay.demos import FittedDemos
-from sb3_silfd.replay.store import Rows
+from sb3_silfd.replay.demo_buffer import DemoReplayBuffer
+from sb3_silfd.replay.demos import FittedDemos, step_template
+from sb3_silfd.replay.store import Rows, is_obs
 from sb3_silfd.utils.checks import as_number
 from sb3_silfd.utils.observations import Observations, map_observations, n_rows, named_arrays, take_rows
 from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
@@ -57,6 +59,10 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
     """
 
     replay_buffer: DemoReplayBuffer | None  # type: ignore[assignment]
+    takes_trusted = False
+    # Whether the demonstrations may have changed since pretraining was last considered, and their count and total return then
+    _demos_changed = True
+    _known_demos: tuple[int, float] | None = None
 
     def __init__(
         self,
@@ -129,17 +135,11 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
     def _ensure_buffer(self) -> DemoReplayBuffer:
         """The replay buffer. A model that was loaded without an env has none until it gets one."""
         if self.replay_buffer is None:
-            if self.env is None:
-                raise ValueError("The replay buffer needs an env: pass env=... to load, or call set_env.")
-            obs = EnvView(self.env).empty_obs()
-            actions = self._buffer_actions(np.zeros((0, *(self.action_space.shape or ()))))
-            template = transition_rows(obs, obs, actions, np.zeros(0, np.float32), np.zeros(0, bool))
             self.replay_buffer = DemoReplayBuffer(
-                self._annotate_demo(template, obs),
+                self.demo_store,
                 self.buffer_size,
                 self.n_envs,
                 gamma=self.gamma,
-                n_steps=self.n_steps,
                 alpha=self.priority_alpha,
                 eps=self.priority_eps,
                 demo_bonus=self.demo_bonus,
@@ -167,23 +167,32 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         """Add the same columns to the agent's latest steps."""
         return rows
 
-    def _use_demos(self, demos: FittedDemos) -> None:
+    def _step_template(self, view: EnvView) -> dict[str, np.ndarray]:
+        obs, actions = view.empty_obs(), self._buffer_actions(np.zeros((0, *(self.action_space.shape or ()))))
+        return dict(self._annotate_demo(step_template(obs, self.action_space) | {"action": actions}, obs))
+
+    def _as_stored(self, demos: FittedDemos) -> FittedDemos:
         episodes = []
-        for episode, recorded in zip(demos.episodes, demos.source, strict=True):
-            assert episode.rewards is not None
+        for episode in demos.episodes:
             # Without the last observation, the last step has nothing to bootstrap from, unless it needs nothing.
-            length = len(episode) if episode.terminated else n_rows(recorded.observations) - 1
-            steps = np.minimum(np.arange(length + 1), n_rows(episode.observations) - 1)
-            obs, next_obs = take_rows(episode.observations, steps[:-1]), take_rows(episode.observations, steps[1:])
-            terminated = (np.arange(length) == length - 1) & episode.terminated
+            length = len(episode) if episode.terminated else n_rows(episode.observations) - 1
             actions = self._buffer_actions(episode.actions[:length])
-            rows = transition_rows(obs, next_obs, actions, episode.rewards[:length], terminated)
+            rewards = None if episode.rewards is None else episode.rewards[:length]
             if length:
-                episodes.append(self._annotate_demo(rows, obs))
+                episodes.append(replace(episode, actions=actions, rewards=rewards))
         if not episodes:
             raise ValueError("No demonstrated step has a next observation, or ends its episode.")
-        self._ensure_buffer().set_demos(episodes)
-        self._had_demos = True
+        return replace(demos, episodes=episodes)
+
+    def _use_demos(self, demos: FittedDemos) -> None:
+        store = self.demo_store
+        for episode, start in zip(demos.episodes, store.starts[-len(demos.episodes) :], strict=True):
+            steps = slice(start, start + len(episode))
+            rows = {name: store.columns[name][steps] for name in store.template if not is_obs(name)}
+            for name, values in self._annotate_demo(rows, take_rows(episode.observations, slice(len(episode)))).items():
+                store.columns[name][steps] = values
+        self._ensure_buffer().follow_demos()
+        self._had_demos = self._demos_changed = True
         self._standardize(demos)
 
     def _setup_learn(
@@ -196,6 +205,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
     ) -> tuple[int, BaseCallback]:
         buffer = self._ensure_buffer()
         self._begin_learning()
+        pretrains = self._pretraining_is_due()  # before SB3 forgets the agent's returns
         resets_env = reset_num_timesteps or self._last_obs is None
         total_timesteps, callback = super()._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
@@ -207,9 +217,8 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
             self._view = EnvView(self.env)
             self._last_stored_obs = self._view.reset(self._last_obs)
         self._update_current_progress_remaining(self.num_timesteps, max(total_timesteps, 1))
-        if buffer.n_demos and self.pretrain_steps and not self._pretrained:
+        if pretrains:
             self._pretrain()
-            self._pretrained = True
         return total_timesteps, callback
 
     def _begin_learning(self) -> None:
@@ -217,7 +226,19 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         self._check_ready()
 
     def _lacks_demos(self) -> bool:
-        return self._had_demos and not self._ensure_buffer().n_demos
+        return self._had_demos and not self._demo_store
+
+    def _pretraining_is_due(self) -> bool:
+        """True once for the first demonstrations, and once for any later ones that beat the agent's recent mean return."""
+        if not (self._demos_changed and self.pretrain_steps and self._demo_store):
+            return False
+        returns = np.nan_to_num(self._demo_store.info["total_reward"])
+        known, present, first = self._known_demos, (len(returns), math.fsum(returns)), not self._pretrained
+        self._known_demos, self._demos_changed, self._pretrained = present, False, True
+        if first or known is None or tuple(known) == present:
+            return first
+        new_returns = returns[known[0] :] if len(returns) > known[0] else returns
+        return not self.ep_info_buffer or new_returns.max() > fmean(info["r"] for info in self.ep_info_buffer)
 
     def _pretrain(self) -> None:
         self.train(self.pretrain_steps, self.batch_size)
@@ -228,6 +249,8 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         if not rollout.continue_training:
             # The env took a step that SB3 did not store, so going on needs a reset.
             self._last_obs = None
+        elif self._pretraining_is_due():
+            self._pretrain()
         return rollout
 
     def _store_transition(
@@ -248,9 +271,8 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
                 terminated[index] = not infos[index].get("TimeLimit.truncated", False)
                 for name, part in named_arrays(final).items():
                     named_arrays(next_obs)[name][index] = part
-        actions = buffer_action.reshape(self.n_envs, -1)
-        rows = transition_rows(self._last_stored_obs, next_obs, actions, raw_rewards, terminated)
-        replay_buffer.add(self._annotate_step(rows, dones), dones)
+        steps = self._annotate_step({"action": buffer_action.reshape(self.n_envs, -1), "reward": raw_rewards}, dones)
+        replay_buffer.add(self._last_stored_obs, steps, next_obs, terminated, dones)
         self._last_obs, self._last_stored_obs = new_obs, stored_obs
 
     @property
@@ -265,25 +287,29 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         """The demonstrations' share of the next batch, or None to let priorities decide."""
         return None
 
+    def _horizons(self) -> tuple[int, ...]:
+        """For each target in a batch, the number of steps whose rewards it sums."""
+        return 1, self.n_steps
+
     def _draw_batch(self, batch_size: int) -> Batch:
         buffer, view = self._ensure_buffer(), self._view
         assert view is not None, "Call learn before train"
         self._largest_return = max(self._largest_return, buffer.largest_return)
         rows, weights = buffer.draw(batch_size, self._beta_schedule(self._current_progress_remaining), self._demo_ratio())
-        targets = buffer.targets(rows, view.normalize_reward)
+        targets = buffer.targets(rows, self._horizons(), view.normalize_reward)
         return Batch(
             rows=rows,
-            is_demo=rows < buffer.n_demos,
+            is_demo=buffer.is_demo(rows),
             weights=self._to_torch(weights),
-            observations=self._to_torch(view.normalize_obs(buffer.store.get_obs(rows))),
-            actions=self._column("actions", rows),
+            observations=self._to_torch(view.normalize_obs(buffer.obs(rows))),
+            actions=self._column("action", rows),
             returns=self._to_torch(targets.returns * self.reward_scale),
             discounts=self._to_torch(targets.discounts),
             next_observations=self._to_torch(view.normalize_obs(targets.next_observations)),
         )
 
     def _column(self, name: str, rows: np.ndarray) -> th.Tensor:
-        return self._to_torch(self._ensure_buffer().store.columns[name].take(rows, axis=0))
+        return self._to_torch(self._ensure_buffer().take(name, rows))
 
     def _to_torch(self, data: Observations) -> Any:
         if isinstance(data, dict):
@@ -323,13 +349,15 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
 
     def load_replay_buffer(self, path: str | os.PathLike[str], truncate_last_traj: bool = True) -> None:  # type: ignore[override]
         """
-        Load what ``save_replay_buffer`` wrote. The demonstrations in it take the place of the model's.
+        Load what ``save_replay_buffer`` wrote. Its demonstrations join the model's; those in both count once.
 
         :param truncate_last_traj: False if the env is still in the episodes that were unfinished at the time of saving
         """
         buffer = self._ensure_buffer()
         buffer.load(path, truncate_last_traj)
         self._had_demos |= buffer.n_demos > 0
+        self._demos_changed = True
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_view", "_cached_networks", "_last_stored_obs", "_beta_schedule"]
+        own = ["_view", "_cached_networks", "_last_stored_obs", "_beta_schedule", "_demos_changed"]
+        return [*super()._excluded_save_params(), *own]

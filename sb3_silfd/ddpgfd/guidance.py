@@ -84,15 +84,15 @@ class GuidedAlgorithm(DemoOffPolicyAlgorithm):
         return scaled.mean(axis=1), consensus(scaled)
 
     def _annotate_demo(self, rows: Rows, obs: Observations) -> Rows:
-        length = len(rows["actions"])
+        length = len(rows["action"])
         weights = np.ones(length, np.float32)
         if length and self.teachers and self._boosts("cloning"):
             assert self.env is not None
-            _, weights = self._advice(Panel(self.teachers, self.env).ask_episode(obs, rows["rewards"]))
-        return {**rows, "labels": rows["actions"], "label_weights": weights}
+            _, weights = self._advice(Panel(self.teachers, self.env).ask_episode(obs, rows["reward"]))
+        return {**rows, "labels": rows["action"], "label_weights": weights}
 
     def _annotate_step(self, rows: Rows, dones: np.ndarray) -> Rows:
-        self._panel_starts, self._panel_rewards = self._panel_starts | dones, rows["rewards"]
+        self._panel_starts, self._panel_rewards = self._panel_starts | dones, rows["reward"]
         return {**rows, "labels": self._labels, "label_weights": self._label_weights}
 
     def _guide(self, buffer_action: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Prioritized replay with pinned demonstrations."""
+"""Stores of episodes, samplers that draw from them, and views that read them."""

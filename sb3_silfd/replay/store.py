@@ -15,6 +15,8 @@ Rows = Mapping[str, np.ndarray]
 STEP, TERMINATED, TRUNCATED = 0, 1, 2
 #: A growing store shares observations of this many bytes or more, such as images, with whoever gave them
 MIN_SHARED_BYTES = 4096
+#: The smallest ring in which no env's latest row is overwritten before its next step arrives has this many rows an env
+ROWS_PER_ENV = 4
 
 _LINKS = {"kind": np.zeros(0, np.int8), "to_next": np.zeros(0, np.int32)}
 
@@ -124,7 +126,7 @@ class EpisodeStore:
 
         Past the episode's end, the row of its last observation repeats.
         """
-        return _follow(self.columns["to_next"], rows, n_steps)
+        return _follow(_LINKS["to_next"], self.columns["to_next"], 0, rows, n_steps)
 
     def add_episode(self, episode: Rows, terminated: bool) -> np.ndarray:
         """
@@ -152,7 +154,7 @@ class EpisodeStore:
         self, obs: Observations, steps: Rows, next_obs: Observations, terminated: np.ndarray, dones: np.ndarray
     ) -> np.ndarray:
         """
-        Append one step of each env to a ring of at least four rows an env. An unfinished episode counts as truncated.
+        Append one step of each env to a ring (see ``ROWS_PER_ENV``). An unfinished episode counts as truncated.
 
         :param obs: Read only for the envs whose episode begins here; the others' are in the store already
         :param steps: The other columns, such as actions and rewards
@@ -234,6 +236,10 @@ class JoinedStores:
         """Rows of each store as rows of both."""
         return np.concatenate([demo_rows, agent_rows + len(self.demos)])
 
+    def steps(self) -> np.ndarray:
+        """The rows of all steps."""
+        return self.join(self.demos.steps(), self.agent.steps())
+
     def split(self, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray | slice]]:
         """For each store, its own numbers for those of ``rows`` that it holds, and where they are among ``rows``."""
         n_demo_rows = self.demos.n_appended
@@ -257,7 +263,14 @@ class JoinedStores:
 
     def take(self, name: str, rows: np.ndarray) -> np.ndarray:
         """See ``EpisodeStore.take``."""
-        return self.gather(lambda store, own: store.take(name, own), rows)
+        first, second = self.demos.columns[name], self.agent.columns[name]
+        if isinstance(first, SharedColumn):
+            return self.gather(lambda store, own: store.take(name, own), rows)
+        taken = np.empty((*rows.shape, *first.shape[1:]), first.dtype)
+        if taken.size:
+            as_bytes = (np.frombuffer(array, np.uint8) for array in (first, second, taken))
+            _take(*as_bytes, self.demos.n_appended, rows.ravel())
+        return taken
 
     def obs(self, rows: np.ndarray) -> Observations:
         """See ``EpisodeStore.obs``."""
@@ -267,16 +280,31 @@ class JoinedStores:
 
     def follow(self, rows: np.ndarray, n_steps: int) -> np.ndarray:
         """See ``EpisodeStore.follow``."""
-        return self.gather(lambda store, own: store.follow(own, n_steps) + (store is self.agent) * len(self.demos), rows)
+        return _follow(self.demos.columns["to_next"], self.agent.columns["to_next"], self.demos.n_appended, rows, n_steps)
 
 
 @njit
-def _follow(to_next: np.ndarray, rows: np.ndarray, n_steps: int) -> np.ndarray:
+def _take(first: np.ndarray, second: np.ndarray, taken: np.ndarray, n_first: int, rows: np.ndarray) -> None:
+    """Copy rows of two columns that are numbered as one. All three arrays are flat bytes, so that one kernel fits all."""
+    width = len(taken) // len(rows)
+    for k, row in enumerate(rows):
+        is_first = row < n_first
+        start = (row if is_first else row - n_first) * width
+        if start < 0 or start + width > (len(first) if is_first else len(second)):
+            raise IndexError("Row outside the stores")
+        for byte in range(width):
+            source = np.uint64(start + byte)
+            taken[np.uint64(k * width + byte)] = first[source] if is_first else second[source]
+
+
+@njit
+def _follow(first_links: np.ndarray, second_links: np.ndarray, n_first: int, rows: np.ndarray, n_steps: int) -> np.ndarray:
     paths = np.empty((len(rows), n_steps + 1), np.int64)
     paths[:, 0] = rows
     for step in range(n_steps):
         for k in range(len(rows)):
-            paths[k, step + 1] = paths[k, step] + to_next[paths[k, step]]
+            row = paths[k, step]
+            paths[k, step + 1] = row + (first_links[row] if row < n_first else second_links[row - n_first])
     return paths
 
 

@@ -37,7 +37,7 @@ def transitions(
     :param normalize_reward: Turns single raw rewards into those to be summed; it must keep 0 at 0
     """
     paths = stores.follow(rows, n_steps)
-    rewards = normalize_reward(stores.take("reward", paths[:, :-1].ravel())).reshape(-1, n_steps)
+    rewards = normalize_reward(stores.take("reward", paths[:, :-1].ravel())).reshape(len(rows), n_steps)
     return Transitions(*_sum_rewards(rewards, paths, stores.take("kind", paths[:, -1]), float(gamma)), paths[:, -1])
 
 
