@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 
-from benchmarks.harness import FastPPO
+from benchmarks.baselines import FastPPO
 from benchmarks.speed_timing import Figure, Stopwatch
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.replay.demos import DemoStore, step_template

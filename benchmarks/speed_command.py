@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.speed_imitation import repeated_demos
 from benchmarks.speed_timing import Figure, Stopwatch
-from sb3_silfd.zoo.algorithms import register
+from sb3_silfd.zoo.algorithms import algorithm_class
 
 #: Steps of each run, and settings that keep it short
 RUNS: dict[str, tuple[int, dict[str, Any]]] = {
@@ -34,7 +34,7 @@ def _command_seconds(arguments: list[str], seed: int) -> float:
 
 
 def _python_seconds(watch: Stopwatch, algo: str, env_id: str, path: Path, steps: int, seed: int, **settings: Any) -> float:
-    return watch.seconds(lambda: register(algo)("MlpPolicy", env_id, demos=path, seed=seed, **settings).learn(steps))
+    return watch.seconds(lambda: algorithm_class(algo)("MlpPolicy", env_id, demos=path, seed=seed, **settings).learn(steps))
 
 
 def command(watch: Stopwatch, width: int, n_demos: int) -> list[Figure]:

@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
-from benchmarks.harness import FastPPO
+from benchmarks.baselines import FastPPO
 from benchmarks.speed_timing import Figure, Stopwatch
 from demos.scripted import CONTROLLERS, scripted_demos
 from sb3_silfd import Demonstrations, SILfD

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from sb3_silfd.zoo.launch import fingerprint
 from sb3_silfd.zoo.results import FILE_NAME, read_results
 from sb3_silfd.zoo.sweep import Sweep
 from sb3_silfd.zoo.sweep_file import Run, read_sweep
@@ -41,7 +40,7 @@ def trials(name: str) -> list[Run]:
         if (run.env, run.seed) == (env, 0) and run.demos in (demos, ""):
             for rate in rates:
                 settings = run.settings | {"learning_rate": rate, "n_timesteps": run.settings["n_timesteps"] // 2}
-                runs.append(replace(run, demos=str(rate), seed=SEED, settings=settings, key=fingerprint([env, settings])))
+                runs.append(replace(run, demos=str(rate), seed=SEED, settings=settings))
     return runs
 
 
@@ -65,7 +64,7 @@ def main() -> None:
     args = parser.parse_args()
     for name in args.sweeps:
         sweep = Sweep(trials(name), RESULTS / f"{name}_tuning")
-        sweep.execute([run for run in sweep.runs if not sweep.is_finished(run)], args.jobs, None)
+        sweep.execute(sweep.runs, args.jobs)
         print(scores(name).to_string())
 
 

@@ -54,3 +54,8 @@ def scripted_demos(env_id: str, n_episodes: int, noise: float = 0.0, seed: int =
         return env.action_space.sample() if rng.random() < noise else CONTROLLERS[env_id](obs)
 
     return Demonstrations.record(env, act, n_episodes=n_episodes, seed=seed)
+
+
+def mixed_demos(env_id: str, n_good: int, noise: float, n_random: int, seed: int = 0) -> Demonstrations:
+    """Episodes of a noisy controller, then random ones."""
+    return scripted_demos(env_id, n_good, noise, seed) + scripted_demos(env_id, n_random, 1.0, seed + 1000)

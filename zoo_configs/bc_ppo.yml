@@ -1,44 +1,6 @@
-# Behavioural cloning, then stock PPO, in the format of RL Baselines3 Zoo; see docs/zoo.md. Whatever is not set keeps the constructor's default.
-
-default:
-  n_timesteps: !!float 1e6
-
-CartPole-v1:
-  n_timesteps: !!float 5e4
-
-MountainCar-v0:
-  n_timesteps: !!float 2e5
-
-MountainCarContinuous-v0:
-  n_timesteps: !!float 1e5
-
-Pendulum-v1:
-  n_timesteps: !!float 2e5
-
-SILfD/Chain-v0:
-  n_timesteps: !!float 1e5
-
-SILfD/CartpoleSwingupSparse-v0: &control
-  n_timesteps: !!float 4e5
-  n_envs: 8
-  n_steps: 256
-  batch_size: 256
-  normalize: {norm_obs: false, norm_reward: true}  # the demonstrations standardise the inputs, and those statistics stay put
-
-SILfD/CheetahRunSparse-v0: *control
-SILfD/WalkerRunSparse-v0: *control
-SILfD/HopperHopSparse-v0: *control
+# The differences of BC followed by PPO from on_policy.yml
 
 SILfD/Pommerman-v0: &pommerman
-  n_timesteps: !!float 1e6
-  n_envs: 32
-  vec_env_wrapper: sb3_silfd.envs.pommerman.vec_env.batched
-  n_steps: 128
-  batch_size: 512
-  n_epochs: 4
-  gamma: 0.997
-  ent_coef: 0.0  # with a bonus, a clone learns to rely on its noise, and stalls when it acts deterministically
-  learning_rate: lin_5e-4
   bc_steps: 5000
   bc_kwargs: {l2_coef: !!float 1e-4}
 

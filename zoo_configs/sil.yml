@@ -1,43 +1,13 @@
-# SIL, in the format of RL Baselines3 Zoo; see docs/zoo.md. Whatever is not set keeps the constructor's default.
-
-default:
-  n_timesteps: !!float 1e6
-
-CartPole-v1:
-  n_timesteps: !!float 5e4
-
-MountainCar-v0:
-  n_timesteps: !!float 2e5
-
-MountainCarContinuous-v0:
-  n_timesteps: !!float 1e5
-
-Pendulum-v1:
-  n_timesteps: !!float 2e5
-
-SILfD/Chain-v0:
-  n_timesteps: !!float 1e5
+# SIL's differences from on_policy.yml
 
 SILfD/CartpoleSwingupSparse-v0: &control
-  n_timesteps: !!float 4e5
-  n_envs: 8
-  n_steps: 256
-  batch_size: 256
-  normalize: true
+  normalize: true  # it has no demonstrations to standardise its inputs by
 
 SILfD/CheetahRunSparse-v0: *control
 SILfD/WalkerRunSparse-v0: *control
 SILfD/HopperHopSparse-v0: *control
 
 SILfD/Pommerman-v0: &pommerman
-  n_timesteps: !!float 1e6
-  n_envs: 32
-  vec_env_wrapper: sb3_silfd.envs.pommerman.vec_env.batched
-  n_steps: 128
-  batch_size: 512
-  n_epochs: 4
-  gamma: 0.997
-  ent_coef: 0.01
-  learning_rate: lin_5e-4
+  ent_coef: 0.01  # to explore with. A clone gets none: it would learn to rely on its noise, and stall without it.
 
 SILfD/PommermanSmall-v0: *pommerman

@@ -1,37 +1,53 @@
-"""The algorithms' names on the command line."""
+"""What the command knows of each algorithm. A new one needs a row here, and nothing else."""
 
-from importlib import import_module
-from typing import Any
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
-#: Name: (module, class)
+if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """
+    :param path: The class, as ``module:name``
+    :param configs: Files of ``zoo_configs/``. An env's entry in each is laid over its entries in those before.
+    :param tuned: The parts of ``search_spaces.py`` that ``-optimize`` samples, beside the base's own
+    :param takes_demos: Whether it learns from demonstrations
+    :param has_base: Whether it takes a ``base``, and that base's keywords
+    :param offline: Whether its timesteps are gradient steps
+    """
+
+    path: str
+    configs: tuple[str, ...] = ()
+    tuned: tuple[str, ...] = ()
+    takes_demos: bool = True
+    has_base: bool = False
+    offline: bool = False
+
+
 ALGORITHMS = {
-    "silfd": ("sb3_silfd", "SILfD"),
-    "silfil": ("sb3_silfd", "SILfIL"),
-    "sil": ("sb3_silfd", "SIL"),
-    "bcsil": ("sb3_silfd", "BCSIL"),
-    "bc": ("sb3_silfd", "BC"),
-    "bc_ppo": ("sb3_silfd.zoo.bc_ppo", "BCThenPPO"),
-    "pofd": ("sb3_silfd", "POfD"),
-    "dqfd": ("sb3_silfd", "DQfD"),
-    "ddpgfd": ("sb3_silfd", "DDPGfD"),
-    "dt": ("sb3_silfd", "DecisionTransformer"),
+    "silfd": Algorithm("sb3_silfd:SILfD", ("on_policy", "silfd"), ("sil",), has_base=True),
+    "silfil": Algorithm("sb3_silfd:SILfIL", ("on_policy",), ("sil", "cloning"), has_base=True),
+    "sil": Algorithm("sb3_silfd:SIL", ("on_policy", "sil"), ("sil",), has_base=True, takes_demos=False),
+    "bcsil": Algorithm("sb3_silfd:BCSIL", ("on_policy",), ("sil", "cloning"), has_base=True),
+    "bc": Algorithm("sb3_silfd:BC", ("bc",), ("bc",), offline=True),
+    "bc_ppo": Algorithm("sb3_silfd.zoo.bc_ppo:BCThenPPO", ("on_policy", "bc_ppo"), ("ppo", "cloning")),
+    "pofd": Algorithm("sb3_silfd:POfD", ("on_policy", "pofd"), ("pofd",), has_base=True),
+    "dqfd": Algorithm("sb3_silfd:DQfD", ("off_policy",), ("prioritized", "dqfd")),
+    "ddpgfd": Algorithm("sb3_silfd:DDPGfD", ("off_policy",), ("prioritized", "ddpgfd")),
+    "dt": Algorithm("sb3_silfd:DecisionTransformer", ("dt",), ("dt",), offline=True),
 }
-#: Those that take a ``base``
-WITH_BASE = ("silfd", "silfil", "sil", "bcsil", "pofd")
-#: Those whose timesteps are gradient steps
-OFFLINE = ("bc", "dt")
+#: Stands for each of the zoo's own algorithms, which come with the zoo's configs and search spaces
+_STOCK = Algorithm("", takes_demos=False)
 
 
-def takes_demos(algo: str) -> bool:
-    """Whether an algorithm, ours or the zoo's, learns from demonstrations."""
-    return algo in ALGORITHMS and algo != "sil"
+def describe(algo: str) -> Algorithm:
+    """The row of an algorithm, ours or the zoo's."""
+    return ALGORITHMS.get(algo, _STOCK)
 
 
-def register(algo: str) -> Any:
-    """Return the class of an algorithm, ours or the zoo's. Ours is added to the zoo's table, for its scripts to find."""
-    from rl_zoo3 import ALGOS
-
-    if algo in ALGORITHMS:
-        module, name = ALGORITHMS[algo]
-        ALGOS[algo] = getattr(import_module(module), name)
-    return ALGOS[algo]
+def algorithm_class(algo: str) -> type["BaseAlgorithm"]:
+    """The class of an algorithm, ours or the zoo's. This is what imports torch."""
+    return resolve_name(ALGORITHMS[algo].path) if algo in ALGORITHMS else resolve_name("rl_zoo3:ALGOS")[algo]

@@ -1,9 +1,11 @@
 """Finding a run's hyperparameters in zoo files, and checking them against the algorithm's constructor."""
 
+import copy
 import inspect
 import re
 import runpy
 from collections.abc import Mapping
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,11 @@ from rl_zoo3 import exp_manager
 
 from sb3_silfd.common.on_policy import BASES, base_name
 from sb3_silfd.utils.files import bundled_dir
-from sb3_silfd.zoo.algorithms import ALGORITHMS, OFFLINE, WITH_BASE, register, takes_demos
+from sb3_silfd.zoo.algorithms import ALGORITHMS, algorithm_class, describe
 from sb3_silfd.zoo.launch import check_known, closest, one_line
 from sb3_silfd.zoo.yaml_file import as_mapping, read_yaml
 
+DEFAULT_TIMESTEPS = 1_000_000
 #: Keys that the zoo reads itself, with their types where they are numbers
 ZOO_KEYS = {
     "n_timesteps": "int",
@@ -29,6 +32,7 @@ ZOO_KEYS = {
 }
 #: Constructor arguments that the zoo passes itself
 _SET_BY_FLAG = {"env": "--env", "seed": "--seed", "device": "--device", "verbose": "--verbose", "tensorboard_log": "-tb"}
+_read_bundled = cache(read_yaml)
 
 
 def check_algo(algo: str) -> None:
@@ -38,8 +42,8 @@ def check_algo(algo: str) -> None:
 
 def constructor_types(algo: str, base: str = "ppo") -> dict[str, str]:
     """The keywords that an algorithm takes, those it passes on to its parent or base included, with their annotations."""
-    classes = list(register(algo).__mro__)
-    if algo in WITH_BASE:
+    classes = list(algorithm_class(algo).__mro__)
+    if describe(algo).has_base:
         classes = [cls for cls in classes if cls.__module__.startswith("sb3_silfd")] + [BASES[base_name(base)]]
     types: dict[str, str] = {}
     for cls in classes:
@@ -62,9 +66,14 @@ def _entry(entries: Mapping[str, Any], env_id: str, name: str) -> dict[str, Any]
 
 def bundled_entry(algo: str, env_id: str) -> dict[str, Any]:
     """The hyperparameters that come with this package, or with the zoo for its own algorithms."""
-    folder = bundled_dir("zoo_configs") if algo in ALGORITHMS else Path(rl_zoo3.__file__).parent / "hyperparams"
-    path = folder / f"{algo}.yml"
-    return _entry(read_yaml(path), env_id, str(path)) or {"n_timesteps": 1_000_000}
+    if algo in ALGORITHMS:
+        paths = [bundled_dir("zoo_configs") / f"{name}.yml" for name in ALGORITHMS[algo].configs]
+    else:
+        paths = list(Path(rl_zoo3.__file__).parent.glob(f"hyperparams/{algo}.yml"))
+    entry = {"n_timesteps": DEFAULT_TIMESTEPS}
+    for path in paths:
+        entry |= _entry(_read_bundled(path), env_id, str(path)) or {}
+    return copy.deepcopy(entry)
 
 
 def user_entry(conf_file: str, env_id: str) -> dict[str, Any] | None:
@@ -94,7 +103,7 @@ def user_entry(conf_file: str, env_id: str) -> dict[str, Any] | None:
 def with_bundled(algo: str, env_id: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The bundled entry with ``overrides`` laid over it, less the keys that a changed base does not take."""
     entry = bundled_entry(algo, env_id)
-    if algo in WITH_BASE and "base" in overrides:
+    if describe(algo).has_base and "base" in overrides:
         known = {*ZOO_KEYS, *constructor_types(algo, overrides["base"])}
         entry = {key: value for key, value in entry.items() if key in known}
     return {**entry, **overrides}
@@ -139,15 +148,15 @@ def checked(algo: str, config: Mapping[str, Any]) -> dict[str, Any]:
     """Refuse unknown keys and values of the wrong kind. Counts written as floats come back as integers."""
     base = config.get("base", "ppo")
     types = {**constructor_types(algo, base), **ZOO_KEYS}
-    where = f"for {algo}" + (f" on {base}" if algo in WITH_BASE else "")
+    where = f"for {algo}" + (f" on {base}" if describe(algo).has_base else "")
     for key in config:
         if key in _SET_BY_FLAG:
             raise ValueError(f"{key!r} is not a hyperparameter: set it with {_SET_BY_FLAG[key]}")
-        if key == "demos" and not takes_demos(algo):
+        if key == "demos" and not describe(algo).takes_demos:
             raise ValueError(f"{algo} takes no demonstrations; silfd does")
         check_known(key, types.keys() - _SET_BY_FLAG.keys(), "key", where)
     config = {key: _checked_value(key, value, types[key]) for key, value in config.items()}
-    if algo in OFFLINE:
+    if describe(algo).offline:
         config.pop("n_envs", None)  # the env is never stepped
     for key in ("n_timesteps", "n_envs"):
         if config.get(key, 1) < 1:

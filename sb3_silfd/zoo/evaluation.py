@@ -39,6 +39,7 @@ class CurveCallback(EvalCallback):
     :param eval_env: The env to evaluate on
     :param period: Timesteps between evaluations, whatever the number of envs
     :param first: Timestep of the first evaluation; by default one period
+    :param clock: What measures the seconds
     :param kwargs: For ``EvalCallback``
     """
 
@@ -47,17 +48,18 @@ class CurveCallback(EvalCallback):
         eval_env: VecEnv,
         period: float,
         first: int | None = None,
+        clock: Callable[[], float] = time.perf_counter,
         **kwargs: Any,
     ):
         super().__init__(eval_env, eval_freq=1, **kwargs)
-        self.period = period
+        self.period, self.clock = period, clock
         #: Called with each point of the curve during training, which stops when it returns True
         self.should_stop: Callable[[dict[str, float]], bool] = lambda point: False
         self.stopped = False
         self.curve: list[dict[str, float]] = []
         self._due = period if first is None else first
         # Moved forward by the length of each evaluation. The model's construction and pretraining count.
-        self._start = time.perf_counter()
+        self._start = self.clock()
 
     def _on_step(self) -> bool:
         # The evaluation at the end waits for the last update: see `finish`
@@ -69,7 +71,7 @@ class CurveCallback(EvalCallback):
         return not self.stopped
 
     def _evaluate(self) -> None:
-        began = time.perf_counter()
+        began = self.clock()
         with substituted(self, "model", playing_on(self.model, self.eval_env)):
             super()._on_step()
         self.curve.append(
@@ -80,10 +82,12 @@ class CurveCallback(EvalCallback):
                 "success_rate": float(np.mean(self._is_success_buffer)) if self._is_success_buffer else np.nan,
             }
         )
-        self._start += time.perf_counter() - began
+        self._start += self.clock() - began
 
-    def finish(self) -> float:
+    def finish(self, n_episodes: int | None = None) -> float:
         """Evaluate the trained model, as the curve's last point, and return its mean return."""
         self.num_timesteps = self.model.num_timesteps
+        if n_episodes not in (None, self.n_eval_episodes):
+            self.n_eval_episodes, self.log_path = n_episodes, None  # evaluations.npz holds rows of one length
         self._evaluate()
         return self.last_mean_reward

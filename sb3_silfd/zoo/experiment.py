@@ -3,37 +3,39 @@
 import argparse
 import copy
 import shutil
+import time
 from collections import OrderedDict
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import rl_zoo3
 import torch as th
 from gymnasium import spaces
-from rl_zoo3 import exp_manager
 from rl_zoo3.callbacks import SaveVecNormalizeCallback
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_silfd.demonstrations import Demonstrations
-from sb3_silfd.envs import load_demos
-from sb3_silfd.zoo.algorithms import register
-from sb3_silfd.zoo.config import checked, evaluated, is_linear_schedule
-from sb3_silfd.zoo.demo_sources import is_bundled, load_teachers
+from sb3_silfd.zoo.adapter import Manager
+from sb3_silfd.zoo.config import checked
+from sb3_silfd.zoo.demo_sources import load_source, load_teachers
 from sb3_silfd.zoo.evaluation import CurveCallback
+from sb3_silfd.zoo.identity import demos_fingerprint
 from sb3_silfd.zoo.launch import substituted
 from sb3_silfd.zoo.results import versions
 
 #: Evaluation must not replay the initial states that training began with
 EVAL_SEED_OFFSET = 1_000_000
+#: The side of the smallest image that SB3's CNN takes
+_SMALLEST_IMAGE = 36
 
 
 def _default_policy(algo: str, space: spaces.Space) -> str:
-    kind = "MultiInput" if isinstance(space, spaces.Dict) else "Cnn" if is_image_space(space) else "Mlp"
+    suits_cnn = is_image_space(space) and min((space.shape or ())[1:]) >= _SMALLEST_IMAGE  # channels come first by now
+    kind = "MultiInput" if isinstance(space, spaces.Dict) else "Cnn" if suits_cnn else "Mlp"
     return f"{kind}{'Lstm' if algo == 'ppo_lstm' else ''}Policy"
 
 
@@ -42,7 +44,7 @@ def _has_pictures(space: spaces.Space) -> bool:
     return any(len(part.shape or ()) >= 3 for part in parts)
 
 
-class Experiment(exp_manager.ExperimentManager):
+class Experiment(Manager):
     """
     Takes the zoo's arguments, and keeps its log folders. It adds: checked keys, demonstrations, a policy that suits the
     observations when none is named, and a learning curve evaluated with masks where the policy needs them.
@@ -56,6 +58,9 @@ class Experiment(exp_manager.ExperimentManager):
         self.evaluation: CurveCallback | None = None
         #: Timestep of the first evaluation; by default the zoo's, after one period
         self.first_evaluation: int | None = None
+        #: What measures the learning curve's seconds
+        self.clock: Callable[[], float] = time.perf_counter
+        self._envs: list[VecEnv] = []
 
     @classmethod
     def of(cls, algo: str, env_id: str, settings: dict[str, Any], log_folder: str, **kwargs: Any) -> "Experiment":
@@ -65,7 +70,6 @@ class Experiment(exp_manager.ExperimentManager):
         :param settings: All of its hyperparameters, as they would stand in a YAML entry
         :param kwargs: For the zoo's ``ExperimentManager``
         """
-        register(algo)
         args = argparse.Namespace(algo=algo, env=env_id, seed=kwargs.get("seed"))
         return cls(args, algo, env_id, log_folder, hyperparams=settings, **{"verbose": 0, **kwargs})
 
@@ -79,58 +83,29 @@ class Experiment(exp_manager.ExperimentManager):
             print("Hyperparameters:", *(f"{key}: {value}" for key, value in sorted(self.settings.items())), sep="\n  ")
         return copy.deepcopy(self.settings), OrderedDict(sorted(self.settings.items()))
 
-    @staticmethod
-    def _preprocess_schedules(hyperparams: dict[str, Any]) -> dict[str, Any]:
-        # For any key. Unlike the zoo's, this schedule stops at 0 when the last rollout overshoots the budget.
-        return {
-            key: LinearSchedule(float(value.removeprefix("lin_")), 0.0, 1.0) if is_linear_schedule(value) else value
-            for key, value in hyperparams.items()
-        }
+    def load_demos(self, source: Any, allow_pickle: bool) -> Demonstrations | None:
+        """The demonstrations that ``demos:`` names."""
+        return load_source(source, self.env_name.gym_id, self.env_kwargs, self.env_wrapper, allow_pickle)
 
-    def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
-        hyperparams = evaluated(hyperparams)
-        if isinstance(hyperparams.get("normalize"), dict):  # zoo 2.3 reads only the string form
-            self.normalize_kwargs, hyperparams["normalize"] = hyperparams["normalize"], True
-        if hyperparams.get("noise_type") is None:  # the zoo would hand it to the constructor
-            hyperparams.pop("noise_type", None)
-        self.env_kwargs = hyperparams.pop("env_kwargs", None) or {}
-        self.eval_env_kwargs = getattr(self.args, "eval_env_kwargs", None) or self.env_kwargs
-        self.args.env_kwargs = self.env_kwargs or None  # where `record-video` looks for them
-        self.n_timesteps = hyperparams["n_timesteps"]
-        with substituted(self, "verbose", 0):
-            processed = super()._preprocess_hyperparams(hyperparams)
-        hyperparams, self.env_wrapper = processed[:2]
-        source = hyperparams.pop("demos", None)
+    def prepare(self, keywords: dict[str, Any]) -> None:
+        source = keywords.pop("demos", None)
         if source is not None and self.demos is None:
-            self.demos = self._load_demos(source, hyperparams.get("allow_pickle", False))
+            self.demos = self.load_demos(source, keywords.get("allow_pickle", False))
         if self.demos is not None:
-            hyperparams["demos"] = self.demos
-        if hyperparams.get("teachers") is not None:
-            hyperparams["teachers"] = load_teachers(hyperparams["teachers"])
-        return processed
+            keywords["demos"] = self.demos
+        if keywords.get("teachers") is not None:
+            keywords["teachers"] = load_teachers(keywords["teachers"])
 
-    def _load_demos(self, source: Any, allow_pickle: bool) -> Demonstrations | None:
-        env_id = self.env_name.gym_id
-        with closing(gym.make(env_id, **self.env_kwargs)) as env:
-            if is_bundled(source):
-                return load_demos(env if self.env_kwargs else env_id, **source)
-            arguments = source if isinstance(source, dict) and "source" in source else {"source": source}
-            wrapped = self.env_wrapper(env) if self.env_wrapper else env
-            return Demonstrations.load(**{"env": wrapped, "allow_pickle": allow_pickle, **arguments})
-
-    def _preprocess_action_noise(
-        self, hyperparams: dict[str, Any], saved_hyperparams: dict[str, Any], env: VecEnv
-    ) -> dict[str, Any]:
-        # The zoo's one step between making the env and making the model
-        if "policy" not in hyperparams:
-            hyperparams["policy"] = saved_hyperparams["policy"] = _default_policy(self.algo, env.observation_space)
+    def complete(self, keywords: dict[str, Any], saved: dict[str, Any], env: VecEnv) -> None:
+        if "policy" not in keywords:
+            keywords["policy"] = saved["policy"] = _default_policy(self.algo, env.observation_space)
         if getattr(self.args, "num_threads", -1) < 1 and not _has_pictures(env.observation_space):
             th.set_num_threads(1)  # small networks lose more to synchronising threads than they gain
-        return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
         with substituted(self, "seed", self.seed + EVAL_SEED_OFFSET * eval_env):
-            return super().create_envs(n_envs, eval_env, no_log)
+            self._envs.append(super().create_envs(n_envs, eval_env, no_log))
+        return self._envs[-1]
 
     def create_callbacks(self) -> None:
         with substituted(self, "eval_freq", -1):
@@ -142,6 +117,7 @@ class Experiment(exp_manager.ExperimentManager):
                 self.create_envs(self.n_eval_envs, eval_env=True),
                 period=self.eval_freq,
                 first=self.first_evaluation,
+                clock=self.clock,
                 callback_on_new_best=SaveVecNormalizeCallback(save_freq=1, save_path=self.params_path),
                 best_model_save_path=self.save_path,
                 log_path=self.save_path,
@@ -169,22 +145,27 @@ class Experiment(exp_manager.ExperimentManager):
         try:
             return super().setup_experiment()
         except BaseException:
+            for env in self._envs:  # Windows cannot remove a monitor's file while it is open
+                with suppress(Exception):
+                    env.close()
             if self._made_folder:  # left empty, it would be the "latest" run that `enjoy` opens
                 shutil.rmtree(self.save_path)
             raise
 
-    def run(self, model: BaseAlgorithm) -> None:
+    def run(self, model: BaseAlgorithm, final_episodes: int | None = None) -> None:
         """Train, then close the envs. Unlike the zoo's ``learn``, this does not take Ctrl-C for a finished run."""
         assert model.env is not None and self.evaluation is not None
         with closing(model.env), closing(self.evaluation.eval_env):
             model.learn(self.n_timesteps, callback=self.callbacks)
             if not self.evaluation.stopped:
-                self.evaluation.finish()
+                self.evaluation.finish(final_episodes)
 
     def outcome(self) -> dict[str, Any]:
         """What the results file keeps of a finished run."""
         assert self.evaluation is not None
         outcome: dict[str, Any] = {"curve": self.evaluation.curve, "versions": versions()}
+        if self.demos is not None:
+            outcome["demos_fingerprint"] = demos_fingerprint(self.demos)
         if self.demos is not None and self.demos.has_rewards:
             outcome |= {"demo_mean": float(self.demos.scores.mean()), "demo_best": float(self.demos.scores.max())}
         return outcome

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from sb3_silfd.zoo.algorithms import OFFLINE
+from sb3_silfd.zoo.algorithms import describe
 from sb3_silfd.zoo.scores import final_rows, interval
 
 #: The results' column and the axis label for each choice of x
@@ -107,7 +107,8 @@ def plot_curves(results: pd.DataFrame, x: str = "steps") -> Figure:
         shown = finals[(finals["env"] == env) & finals["demos"].isin([demos, ""])]
         for method, runs in shown.groupby("method", sort=False):
             style = styles[str(method)]
-            if x == "steps" and runs["algo"].iloc[0] in OFFLINE:
+            has_curve = any(len(curves[key]) > 1 for key in runs["key"])
+            if not has_curve or (x == "steps" and describe(runs["algo"].iloc[0]).offline):
                 mean, low, high = map(float, _band(runs["return"].to_numpy()))
                 panel.axhline(mean, linewidth=1.2, **style)
                 panel.axhspan(low, high, color=style["color"], alpha=0.07, linewidth=0)

@@ -1,12 +1,8 @@
-"""Running the zoo's scripts as they are, and the checks and messages that the subcommands share."""
+"""The flags, checks and messages that the subcommands share."""
 
 import argparse
 import difflib
-import hashlib
-import json
 import re
-import runpy
-import sys
 import textwrap
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -35,11 +31,6 @@ def one_line(error: BaseException) -> str:
     if message and isinstance(error, ValueError | OSError | ImportError | AssertionError):
         return message
     return f"{type(error).__name__}: {message}"
-
-
-def fingerprint(value: object) -> str:
-    """A short name for settings, equal in every process for equal values."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:10]
 
 
 def slug(text: str) -> str:
@@ -72,13 +63,17 @@ def selected(labels: Sequence[Sequence[str]], only: Sequence[str]) -> list[bool]
     """
     Which rows ``--only`` keeps. Names of one kind add up, and names of different kinds narrow each other.
 
-    :param labels: Each row's method, env and demo set. A row without a demo set belongs to all of them.
+    :param labels: Each row's method, env and demo set. A row without a demo set belongs to all sets of its env.
     """
     kinds = [set(column) - {""} for column in zip(*labels, strict=True)]
     for name in only:
         check_known(name, set().union(*kinds), "name", "after --only")
     allowed = [kind.intersection(only) or kind for kind in kinds]
-    return [all(label in names or not label for label, names in zip(row, allowed, strict=True)) for row in labels]
+    kept = [all(label in names or not label for label, names in zip(row, allowed, strict=True)) for row in labels]
+    if allowed[2] == kinds[2]:
+        return kept
+    envs = {env for _, env, demos in labels if demos in allowed[2]}
+    return [keep and env in envs for keep, (_, env, _) in zip(kept, labels, strict=True)]
 
 
 def check_env(env_id: str, gym_packages: Sequence[str], how: str = "with --gym-packages") -> None:
@@ -118,30 +113,4 @@ def zoo_parser(command: str, description: str, zoo_flags: str) -> argparse.Argum
 
 class _ZooHelp(argparse.Action):
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        run_zoo_script(self.const, ["--help"])
-
-
-def run_zoo_script(command: str, argv: Sequence[str]) -> None:
-    """Run the zoo's ``train``, ``enjoy`` or ``record-video`` script. It is read anew, so it sees what is substituted."""
-    from rl_zoo3 import utils
-
-    from sb3_silfd.zoo.yaml_file import parse_yaml
-
-    class StoreDict(utils.StoreDict):
-        """The zoo's ``key:value`` pairs, where a value that is not Python (``base:a2c``) needs no inner quotes."""
-
-        def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
-            pairs = dict(getattr(namespace, self.dest) or {})
-            for pair in values:
-                key, _, text = pair.partition(":")
-                if not text:
-                    parser.error(f"{option_string} takes key:value pairs, got {pair!r}")
-                try:
-                    super().__call__(parser, namespace, [pair], option_string)
-                    pairs[key] = getattr(namespace, self.dest)[key]
-                except (NameError, SyntaxError):
-                    pairs[key] = parse_yaml(text, f"{option_string} {key}")
-            setattr(namespace, self.dest, pairs)
-
-    with substituted(sys, "argv", [f"sb3-silfd {command}", *argv]), substituted(utils, "StoreDict", StoreDict):
-        runpy.run_module(f"rl_zoo3.{command.replace('-', '_')}", run_name="__main__")
+        import_module("sb3_silfd.zoo.adapter").run_zoo_script(self.const, ["--help"])  # it imports torch

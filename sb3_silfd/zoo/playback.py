@@ -14,9 +14,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_silfd.acting.reward_feed import VecRewardFeed
 from sb3_silfd.utils.optional import require
-from sb3_silfd.zoo.algorithms import ALGORITHMS, register
+from sb3_silfd.zoo.adapter import run_zoo_script
+from sb3_silfd.zoo.algorithms import ALGORITHMS, algorithm_class
 from sb3_silfd.zoo.evaluation import playing_on
-from sb3_silfd.zoo.launch import run_zoo_script, substituted
 
 
 class _Player:
@@ -64,13 +64,5 @@ def play(command: str, algo: str, env_id: str, folder: str, zoo_argv: list[str])
         argv.append("--no-render")
     if algo not in ALGORITHMS:
         return run_zoo_script(command, argv)
-    player = _Player(register(algo))
-    algos = {**rl_zoo3.ALGOS, algo: player}
-    # `enjoy` takes these two names from the package, and `record_video` from its module
-    with (
-        substituted(rl_zoo3, "ALGOS", algos),
-        substituted(rl_zoo3.utils, "ALGOS", algos),
-        substituted(rl_zoo3, "create_test_env", player.create_test_env),
-        substituted(rl_zoo3.utils, "create_test_env", player.create_test_env),
-    ):
-        run_zoo_script(command, argv)
+    player = _Player(algorithm_class(algo))
+    run_zoo_script(command, argv, ALGOS={**rl_zoo3.ALGOS, algo: player}, create_test_env=player.create_test_env)

@@ -17,6 +17,8 @@ FORMAT_VERSION = 1
 _TEXT = ["method", "algo", "env", "demos", "run", "status", "error", "settings", "versions"]
 _NUMBERS = ["seed", "timesteps", "seconds", "return", "success_rate", "n_good", "n_useless", "demo_mean", "demo_best"]
 COLUMNS = [*_TEXT[:4], *_NUMBERS, *_TEXT[4:], "format"]
+#: The method, env, demo set and seed, which tell the runs of one file apart
+Labels = tuple[str, str, str, int]
 
 
 def versions() -> dict[str, str]:
@@ -29,12 +31,14 @@ def run_rows(labels: Mapping[str, Any], settings: Mapping[str, Any], outcome: Ma
     """
     :param labels: Values for every row: ``method``, ``algo``, ``env``, ``demos``, ``seed``, ``run``
     :param settings: The run's hyperparameters
-    :param outcome: Its ``curve``, ``versions``, ``demo_mean`` and ``demo_best``; or its ``error``
+    :param outcome: Its ``curve``, ``versions``, ``demo_mean``, ``demo_best`` and ``demos_fingerprint``; or its ``error``
     """
     rows = [{**labels, **point} for point in outcome.get("curve", [{}])]
     if isinstance(settings.get("demos"), dict):
         rows[-1] |= {key: settings["demos"].get(key) for key in ("n_good", "n_useless")}
     rows[-1] |= {key: outcome.get(key) for key in ("demo_mean", "demo_best", "error")}
+    if "demos_fingerprint" in outcome:  # so that runs on a file's old and new contents are not taken for seeds of one result
+        settings = {**settings, "demos_fingerprint": outcome["demos_fingerprint"]}
     rows[-1] |= {
         "status": "failed" if "error" in outcome else "finished",
         "settings": json.dumps(settings, default=str, sort_keys=True),
@@ -86,15 +90,9 @@ def read_results(*sources: str | Path) -> pd.DataFrame:
     return pd.concat([_read_file(path) for path in dict.fromkeys(paths)], ignore_index=True)
 
 
-def read_outcomes(path: Path) -> dict[str, dict[str, Any]]:
-    """The outcomes that :func:`run_rows` was given for a file's finished runs, by the run's name."""
-    outcomes = {}
-    for _, rows in _read_file(path).groupby("key"):
-        last = rows.iloc[-1]
-        if last["status"] == "finished":
-            outcomes[last["run"]] = {
-                "curve": rows[["timesteps", "seconds", "return", "success_rate"]].to_dict("records"),
-                "versions": dict(pin.split("==") for pin in last["versions"].split()),
-                **last[["demo_mean", "demo_best"]],
-            }
-    return outcomes
+def read_runs(path: Path) -> dict[Labels, list[dict[str, Any]]]:
+    """The rows of each run in a results file, as :func:`write_results` takes them."""
+    runs: dict[Labels, list[dict[str, Any]]] = {}
+    for row in _read_file(path)[COLUMNS].to_dict("records"):
+        runs.setdefault((row["method"], row["env"], row["demos"], int(row["seed"])), []).append(row)
+    return runs

@@ -5,7 +5,7 @@ from typing import Any
 
 from optuna import Trial
 
-from sb3_silfd.zoo.algorithms import WITH_BASE
+from sb3_silfd.zoo.algorithms import ALGORITHMS
 from sb3_silfd.zoo.launch import check_known
 
 Params = dict[str, Any]
@@ -68,7 +68,7 @@ def _pofd(trial: Trial) -> Params:
     return params | _choices(trial, disc_updates=[4, 16, 64])
 
 
-def _off_policy(trial: Trial) -> Params:
+def _prioritized(trial: Trial) -> Params:
     return (
         _log_uniform(trial, learning_rate=(1e-4, 3e-3), l2_weight=(1e-7, 1e-4), demo_bonus=(1e-3, 1.0))
         | _uniform(trial, n_step_weight=(0.0, 2.0), priority_alpha=(0.0, 0.8))
@@ -82,22 +82,22 @@ def _dqfd(trial: Trial) -> Params:
     params = _log_uniform(trial, margin=(0.05, 2.0), margin_weight=(0.03, 3.0)) | _uniform(
         trial, exploration_final_eps=(0.0, 0.1)
     )
-    return _off_policy(trial) | params | _choices(trial, target_update_interval=[250, 500, 2000])
+    return params | _choices(trial, target_update_interval=[250, 500, 2000])
 
 
 def _ddpgfd(trial: Trial) -> Params:
     params = _choices(trial, tau=[0.005, 0.01, 0.02], bc_weight=[0.0, 0.1, 1.0], gradient_steps=[1, 2, 4])
-    return _off_policy(trial) | params | _uniform(trial, noise_std=(0.05, 0.5))
+    return params | _uniform(trial, noise_std=(0.05, 0.5))
 
 
-_SPACES: dict[str, Callable[[Trial], Params]] = {
-    "silfd": _sil,
+#: What a row of ``ALGORITHMS`` can name under ``tuned``
+_PARTS: dict[str, Callable[[Trial], Params]] = {
+    "ppo": _on_policy,
     "sil": _sil,
-    "silfil": lambda trial: _sil(trial) | _cloning(trial),
-    "bcsil": lambda trial: _sil(trial) | _cloning(trial),
+    "cloning": _cloning,
     "bc": _bc,
-    "bc_ppo": lambda trial: _on_policy(trial) | _cloning(trial),
     "pofd": _pofd,
+    "prioritized": _prioritized,
     "dqfd": _dqfd,
     "ddpgfd": _ddpgfd,
     "dt": _dt,
@@ -112,5 +112,8 @@ def sample_hyperparams(algo: str, trial: Trial, base: str = "ppo") -> Params:
     :param trial: The trial to sample for
     :param base: For the SIL family and POfD, the base algorithm that the keywords must suit
     """
-    check_known(algo, _SPACES, "algorithm")
-    return (_on_policy(trial, base) if algo in WITH_BASE else {}) | _SPACES[algo](trial)
+    check_known(algo, ALGORITHMS, "algorithm")
+    params = _on_policy(trial, base) if ALGORITHMS[algo].has_base else {}
+    for part in ALGORITHMS[algo].tuned:
+        params |= _PARTS[part](trial)
+    return params

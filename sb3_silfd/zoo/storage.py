@@ -5,7 +5,7 @@ from pathlib import Path
 
 import optuna
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from sqlalchemy import make_url
 from sqlalchemy.exc import DBAPIError
 
@@ -29,7 +29,8 @@ def open_storage(location: str) -> BaseStorage:
                 f"--storage takes a file name ending in .log or a URL such as sqlite:///study.db, got {location!r}"
             )
         Path(location).parent.mkdir(parents=True, exist_ok=True)
-        return JournalStorage(JournalFileBackend(location))
+        # The default lock is a symbolic link, which Windows lets few users make
+        return JournalStorage(JournalFileBackend(location, JournalFileOpenLock(location)))
     url = make_url(location)
     if url.drivername in ("postgres", "postgresql"):  # SQLAlchemy's default driver depends on its version
         require("psycopg", "postgres")

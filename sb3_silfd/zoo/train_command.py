@@ -1,9 +1,8 @@
 """``sb3-silfd train``"""
 
-from functools import partialmethod
+from functools import partial
 
-from sb3_silfd.zoo.algorithms import register
-from sb3_silfd.zoo.launch import check_env, run_zoo_script, substituted, zoo_parser
+from sb3_silfd.zoo.launch import check_env, zoo_parser
 
 ZOO_FLAGS = """
   -n STEPS              train for this many timesteps
@@ -28,21 +27,17 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--allow-pickle", action="store_true", help="unpickle demo files, which can run code from them")
     args, rest = parser.parse_known_args(argv)
 
-    from rl_zoo3 import exp_manager
-
+    from sb3_silfd.zoo.adapter import register, run_zoo_script
     from sb3_silfd.zoo.config import check_algo
     from sb3_silfd.zoo.training import Training
 
-    check_algo(args.algo)
     check_env(args.env, args.gym_packages)
+    check_algo(args.algo)
     register(args.algo)
     flags = {"allow_pickle": True} if args.allow_pickle else {}
     if args.demos:
         flags["demos"] = args.demos[0] if len(args.demos) == 1 else args.demos
 
-    class FlaggedTraining(Training):
-        __init__ = partialmethod(Training.__init__, flags=flags)  # type: ignore[assignment]
-
     packages = ["--gym-packages", *args.gym_packages] if args.gym_packages else []
-    with substituted(exp_manager, "ExperimentManager", FlaggedTraining):
-        run_zoo_script("train", ["--algo", args.algo, "--env", args.env, *rest, *packages])
+    argv = ["--algo", args.algo, "--env", args.env, *rest, *packages]
+    run_zoo_script("train", argv, ExperimentManager=partial(Training, flags=flags))

@@ -13,12 +13,11 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.zoo import tuning
-from sb3_silfd.zoo.algorithms import ALGORITHMS
+from sb3_silfd.zoo.algorithms import ALGORITHMS, algorithm_class
 from sb3_silfd.zoo.config import checked, user_entry, with_bundled
-from sb3_silfd.zoo.demo_sources import SOURCE_KEYS, with_demo_source
+from sb3_silfd.zoo.demo_sources import SOURCE_KEYS, located, with_demo_source
 from sb3_silfd.zoo.experiment import Experiment
 from sb3_silfd.zoo.results import FILE_NAME, run_rows, write_results
-from sb3_silfd.zoo.storage import without_password
 
 #: What a resumed run keeps, with the value of each when it is not written
 _FIXED = {"base": "ppo", "preset": "default", "normalize": False, "policy": None, "policy_kwargs": None, "frame_stack": None}
@@ -79,7 +78,7 @@ class Training(Experiment):
             settings = {"n_timesteps": settings["n_timesteps"], **saved, **(entry or {}), **self.overrides()}
         if self.env_kwargs:
             settings["env_kwargs"] = {**(settings.get("env_kwargs") or {}), **self.env_kwargs}
-        return with_demo_source(self.algo, env_id, checked(self.algo, settings))
+        return located(with_demo_source(self.algo, env_id, checked(self.algo, settings)))
 
     def _buffer_path(self) -> Path:
         return Path(self.trained_agent).with_name("replay_buffer.pkl")
@@ -92,21 +91,21 @@ class Training(Experiment):
             and self.settings.get("demos") == self.saved_settings().get("demos")
         )
 
-    def _load_demos(self, source: Any, allow_pickle: bool) -> Demonstrations | None:
+    def load_demos(self, source: Any, allow_pickle: bool) -> Demonstrations | None:
         if self._resumes_from_buffer():
             if self.algo == "silfil":  # its buffer has no pins if it was stopped before its first rollout ended
                 with suppress(FileNotFoundError):
-                    return super()._load_demos(source, allow_pickle)
+                    return super().load_demos(source, allow_pickle)
             return None
         has_cloned = self.continue_training and self.algo == "bc_ppo"
-        return None if has_cloned else super()._load_demos(source, allow_pickle)
+        return None if has_cloned else super().load_demos(source, allow_pickle)
 
-    def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
+    def load_trained_agent(self, keywords: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
         statistics = Path(self.trained_agent).parent / self.env_name / "vecnormalize.pkl"
         if self.normalize and not statistics.is_file():
             raise FileNotFoundError(f"The run is normalised, and cannot go on without {statistics}")
         if self.algo not in ALGORITHMS:
-            return super()._load_pretrained_agent(hyperparams, env)
+            return super().load_trained_agent(keywords, env)
         # The model has its own settings, some converted by its constructor. `load` would overwrite them unchecked.
         saved = self.saved_settings()
         changed = {key for key, value in self.settings.items() if value != saved.get(key, _FIXED.get(key))}
@@ -115,14 +114,14 @@ class Training(Experiment):
         if fixed := sorted(changed & _FIXED.keys()):
             raise ValueError(f"{', '.join(fixed)} cannot be changed when resuming a run")
         passed = changed | SOURCE_KEYS | {"allow_pickle", "action_noise"}
-        model = rl_zoo3.ALGOS[self.algo].load(
+        model = algorithm_class(self.algo).load(
             self.trained_agent,
             env=env,
             seed=self.seed,
             tensorboard_log=self.tensorboard_log,
             verbose=self.verbose,
             device=self.device,
-            **{key: value for key, value in hyperparams.items() if key in passed},
+            **{key: value for key, value in keywords.items() if key in passed},
         )
         if self._resumes_from_buffer():
             print("Loading replay buffer")
@@ -138,16 +137,6 @@ class Training(Experiment):
 
     def hyperparameters_optimization(self) -> None:
         tuning.optimize(self, fixed=self.custom_hyperparams or {})
-
-    def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
-        # Log folders get shared, so a database's password is left out of the saved arguments and command
-        url = self.storage
-        if url:
-            self.args.storage = without_password(url)
-        super()._save_config(saved_hyperparams)
-        command = Path(self.params_path, "command.txt")
-        if url and command.is_file():
-            command.write_text(command.read_text().replace(url, self.args.storage))
 
     def learn(self, model: BaseAlgorithm) -> None:
         self.callbacks.append(self._stop)

@@ -5,7 +5,6 @@ import math
 import shlex
 import tempfile
 import warnings
-import zlib
 from collections.abc import Collection, Mapping
 from contextlib import closing, nullcontext, suppress
 from pathlib import Path
@@ -22,9 +21,10 @@ from sb3_silfd.common.on_policy import base_name
 from sb3_silfd.utils.files import atomic_write
 from sb3_silfd.zoo.algorithms import ALGORITHMS
 from sb3_silfd.zoo.config import evaluated
-from sb3_silfd.zoo.demo_sources import SOURCE_KEYS
+from sb3_silfd.zoo.demo_sources import with_checksums
 from sb3_silfd.zoo.experiment import Experiment
-from sb3_silfd.zoo.launch import fingerprint, slug, substituted
+from sb3_silfd.zoo.identity import by_content, demos_fingerprint, fingerprint
+from sb3_silfd.zoo.launch import slug
 from sb3_silfd.zoo.search_spaces import sample_hyperparams
 from sb3_silfd.zoo.storage import open_storage, without_password
 
@@ -78,11 +78,6 @@ def trial_settings(manager: Experiment, trial_id: int) -> dict[str, Any]:
     return trials[trial_id].user_attrs["tuned"]
 
 
-class _Trial(Experiment):
-    def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
-        """The study keeps it."""
-
-
 class _Objective:
     """
     Trains and scores one trial.
@@ -107,7 +102,7 @@ class _Objective:
 
     def _set_up(self, settings: dict[str, Any], folder: str, seed: int) -> tuple[Any, Any]:
         manager = self.manager
-        experiment = _Trial.of(
+        experiment = Experiment.of(
             manager.algo,
             manager.env_name.gym_id,
             settings,
@@ -121,13 +116,17 @@ class _Objective:
             verbose=int(manager.verbose >= 2),
         )
         experiment.args, experiment.demos = copy.copy(manager.args), self.demos
+        experiment.saves_config = False  # the study keeps it
         return experiment, experiment.setup_experiment()[0]
 
     def identity(self) -> str:
         """What the trials of one study must have in common for their scores to compare, on whichever machine."""
-        demos = None if self.demos is None else [zlib.crc32(episode.actions.tobytes()) for episode in self.demos]
-        settings = {key: value for key, value in self.settings.items() if key not in SOURCE_KEYS}
-        return fingerprint([self.manager.algo, self.manager.env_name.gym_id, settings, sorted(self.fixed), demos])
+        manager = self.manager
+        demos = None if self.demos is None else demos_fingerprint(self.demos)
+        settings = by_content(with_checksums({**self.settings, "demos": None}))
+        evaluation = [manager.n_eval_episodes, manager.n_eval_envs, manager.n_evaluations or N_EVALUATIONS]
+        evaluation.append(by_content(manager.args.eval_env_kwargs))
+        return fingerprint([manager.algo, manager.env_name.gym_id, settings, sorted(self.fixed), demos, evaluation])
 
     def _sample(self, trial: optuna.Trial) -> dict[str, Any]:
         algo = self.manager.algo
@@ -145,9 +144,7 @@ class _Objective:
     def __call__(self, trial: optuna.Trial) -> float:
         # Workers started with one --seed, and restarts, would otherwise propose the same values
         seed = (self.manager.seed + trial.number) % 2**32
-        reseeded = copy.copy(self.manager)
-        reseeded.seed = seed
-        trial.study.sampler = reseeded._create_sampler(reseeded.sampler)
+        trial.study.sampler = self.manager.make_sampler(seed)
         sampled = {key: value for key, value in self._sample(trial).items() if key not in self.fixed}
         settings = _merged(self.settings, sampled)
         trial.set_user_attr("tuned", {key: settings[key] for key in sampled})
@@ -201,8 +198,7 @@ def optimize(manager: Experiment, fixed: Collection[str]) -> None:
     name = manager.study_name or f"{manager.env_name}_{identity}"
     stem = Path(manager.log_path, f"study_{slug(name)}")
     location = manager.storage or f"{stem}.log"
-    with substituted(manager, "n_evaluations", manager.n_evaluations or N_EVALUATIONS):
-        pruner = manager._create_pruner(manager.pruner)
+    pruner = manager.make_pruner(manager.n_evaluations or N_EVALUATIONS)
     study = optuna.create_study(
         storage=open_storage(location), study_name=name, pruner=pruner, direction="maximize", load_if_exists=True
     )

@@ -2,10 +2,10 @@
 
 import multiprocessing
 import os
-import shutil
 import signal
 import socket
 import threading
+import time
 import traceback
 from collections import deque
 from collections.abc import Generator, Sequence
@@ -18,7 +18,8 @@ from urllib.parse import urlsplit
 import torch as th
 
 from sb3_silfd.utils.optional import require
-from sb3_silfd.zoo.algorithms import register
+from sb3_silfd.zoo.algorithms import algorithm_class
+from sb3_silfd.zoo.demo_sources import is_made, located
 from sb3_silfd.zoo.experiment import Experiment
 from sb3_silfd.zoo.launch import check_env
 from sb3_silfd.zoo.sweep_file import Run
@@ -34,16 +35,15 @@ def _error(error: BaseException) -> Outcome:
 def execute(run: Run, runs_folder: Path) -> Outcome:
     """Train one model, in a folder of its own that is a log folder to the zoo. Its output goes to a file there."""
     folder = runs_folder / run.name
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    with open(folder / LOG_NAME, "w", encoding="utf-8", buffering=1) as log, redirect_stdout(log), redirect_stderr(log):
+    folder.mkdir(parents=True, exist_ok=True)  # an earlier attempt keeps its model, under the zoo's numbering
+    with open(folder / LOG_NAME, "a", encoding="utf-8", buffering=1) as log, redirect_stdout(log), redirect_stderr(log):
         try:
             th.set_num_threads(1)
             check_env(run.env, run.gym_packages)
             experiment = Experiment.of(
                 run.algo,
                 run.env,
-                run.settings,
+                located(run.settings, run.data.folder),
                 str(folder),
                 seed=run.seed,
                 eval_freq=-(-run.settings["n_timesteps"] // run.n_evaluations),
@@ -51,9 +51,13 @@ def execute(run: Run, runs_folder: Path) -> Outcome:
                 n_eval_envs=run.eval_envs,
                 verbose=1,
             )
-            experiment.first_evaluation = 0
+            experiment.first_evaluation, experiment.clock = 0, time.process_time
+            if run.deterministic is not None:
+                experiment.deterministic_eval = run.deterministic
+            if is_made(run.settings.get("demos")):
+                experiment.demos = run.data.made(run.env, run.settings["demos"])
             model, _ = experiment.setup_experiment()
-            experiment.run(model)
+            experiment.run(model, run.final_episodes)
             experiment.save_trained_model(model)
             return experiment.outcome()
         except Exception as error:
@@ -75,7 +79,8 @@ def run_locally(runs: Sequence[Run], runs_folder: Path, jobs: int) -> Generator[
     """Give each run a process, ``jobs`` at a time, and yield outcomes as they come."""
     # Runs share no state, and a fork server pays for the imports once. torch imports _dynamo with its first optimizer.
     context: Any = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
-    context.set_forkserver_preload([__name__, "torch._dynamo", *{register(run.algo).__module__ for run in runs}])
+    modules = dict.fromkeys(name for run in runs for name in (algorithm_class(run.algo).__module__, *run.gym_packages))
+    context.set_forkserver_preload([__name__, "torch._dynamo", *modules])
     waiting = deque(runs)
     running: dict[Any, tuple[Run, Any]] = {}
     try:

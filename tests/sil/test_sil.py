@@ -12,13 +12,13 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import KVWriter, Logger
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
-from benchmarks.harness import evaluate
 from demos.scripted import scripted_demos
 from sb3_silfd import SIL, Demonstrations, SILCallback, SILfD
 from sb3_silfd.common.on_policy import BASES
 from sb3_silfd.envs import load_demos
 from sb3_silfd.sil.imitator import Imitator
 from sb3_silfd.sil.warm_start import CHECK_EVERY, PATIENCE
+from tests.scoring import evaluate
 
 CHAIN = "SILfD/Chain-v0"
 SHORT = {"n_steps": 128}

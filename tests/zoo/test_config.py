@@ -1,8 +1,10 @@
+import re
 from pathlib import Path
 
 import gymnasium as gym
 import pytest
 
+import sb3_silfd
 from sb3_silfd.utils.files import bundled_dir
 from sb3_silfd.zoo.algorithms import ALGORITHMS
 from sb3_silfd.zoo.config import checked, evaluated, user_entry, with_bundled
@@ -75,10 +77,25 @@ def test_bundled_keys_of_another_base_are_dropped():
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_bundled_files_are_valid(algo):
-    entries = read_yaml(bundled_dir("zoo_configs") / f"{algo}.yml")
-    assert entries.keys() - gym.registry.keys() == {"default"}
-    for entry in entries.values():
-        assert evaluated(checked(algo, entry))["n_timesteps"] >= 100
+    files = [read_yaml(bundled_dir("zoo_configs") / f"{name}.yml") for name in ALGORITHMS[algo].configs]
+    headings = set().union(*files)
+    assert headings - gym.registry.keys() == {"default"}
+    for env_id in [*headings - {"default"}, "Pick-v0"]:
+        assert evaluated(checked(algo, with_bundled(algo, env_id, {})))["n_timesteps"] >= 100
+
+
+def test_an_algorithms_file_is_laid_over_the_shared_one():
+    env_id = "SILfD/Pommerman-v0"
+    assert with_bundled("pofd", env_id, {}) == with_bundled("bcsil", env_id, {}) | {"ent_coef": 0.01}
+
+
+def test_only_the_adapter_relies_on_the_zoos_internals():
+    from rl_zoo3.exp_manager import ExperimentManager
+
+    private = [name for name in vars(ExperimentManager) if re.fullmatch(r"_[a-z_]*[a-z]", name)]
+    pattern = rf"\b({'|'.join(private)})\(|substituted\((rl_zoo3|exp_manager|sys)|ALGOS\[\w+\] ="
+    sources = Path(sb3_silfd.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if re.search(pattern, path.read_text())] == ["adapter.py"]
 
 
 def test_the_zoos_own_files_pass_the_checks():

@@ -11,6 +11,7 @@ import pytest
 import torch as th
 
 from sb3_silfd import SILfD
+from sb3_silfd.zoo.launch import selected
 from sb3_silfd.zoo.sweep_file import read_sweep
 
 SWEEP = """
@@ -74,7 +75,7 @@ def test_expansion_and_precedence():
           Bare: {algo: dqfd, demos: null, n_timesteps: 50, envs: [CartPole-v1]}
         """
     )
-    assert [run.seed for run in runs] == [0] * 8 + [1] * 8 and len({run.name for run in runs}) == 16
+    assert [run.seed for run in runs] == [0] * 8 + [1] * 8 and len({run.labels for run in runs}) == 16
     assert [(run.method, run.demos, run.settings["n_timesteps"], run.settings["learning_rate"]) for run in runs[:8]] == [
         ("ppo", "", 1000, 0.1),  # takes no demos, so it runs once for all sets
         ("ppo", "", 2000, 0.2),
@@ -154,7 +155,7 @@ def test_sweep_survives_failures_and_resumes(cli, demo_file):
     Path("sweep.yml").write_text(SWEEP.replace("[0, 7]", "[0, 7, 8]"))
     assert "6 runs: 4 finished, 2 to do" in cli("sweep sweep.yml").out
     after = finals()
-    assert list(after["status"]) == ["finished"] * 6 and after.loc[("SILfD", 7), "seconds"] == row["seconds"]
+    assert list(after["status"]) == ["finished"] * 6 + ["failed"] * 4 and after.loc[("SILfD", 7), "seconds"] == row["seconds"]
     assert "6 finished, 0 to do" in cli("sweep sweep.yml").out
 
     # The results file alone is enough to go on from, and none of it is lost
@@ -162,6 +163,69 @@ def test_sweep_survives_failures_and_resumes(cli, demo_file):
     shutil.rmtree("results/sweep/runs")
     assert "3 finished, 0 to do" in cli("sweep sweep.yml --only PPO").out
     assert Path("results/sweep/results.csv").read_text() == kept
+
+
+PLAIN = (
+    "{envs: Pick-v0, gym_packages: zoo_envs, seeds: 2, n_timesteps: 5, n_evaluations: 1, eval_episodes: 1, methods: {a2c: }}"
+)
+
+
+def test_no_result_is_deleted(cli):
+    def sweep(text, flags=""):
+        Path("sweep.yml").write_text(text)
+        return cli(f"sweep sweep.yml -j 1 {flags}").out
+
+    sweep(PLAIN)
+    first = finals()
+    sweep(PLAIN, "--rerun --seeds 1")
+    assert len(list(Path("results/sweep/runs", first["run"].iloc[1]).rglob("Pick-v0.zip"))) == 2
+    pd.testing.assert_frame_equal(finals("results/sweep/replaced/1.csv"), first.iloc[1:])
+
+    shutil.rmtree("results/sweep/runs")
+    both = finals()
+    assert "1 finished, 0 to do" in sweep(PLAIN.replace("seeds: 2", "seeds: 1"))
+    pd.testing.assert_frame_equal(finals(), both)
+    assert "2 finished, 0 to do" in sweep(PLAIN.replace("a2c: ", "Renamed: {algo: a2c}"))
+    pd.testing.assert_frame_equal(finals(), both.rename({"a2c": "Renamed"}))
+
+    sweep(PLAIN.replace("a2c: ", "Renamed: {algo: a2c}"), "-n 10 --seeds 0")
+    assert list(finals()["timesteps"]) == [10, 5]
+    assert list(finals("results/sweep/replaced/2.csv")["seconds"]) == [both["seconds"].iloc[0]]
+
+
+def test_runs_that_the_release_finished_are_skipped(cli):
+    Path("sweep.yml").write_text(Path(__file__).parents[1].joinpath("fixtures", "sweep_v1.yml").read_text())
+    Path("results/sweep").mkdir(parents=True)
+    shutil.copy(Path(__file__).parents[1] / "fixtures" / "sweep_v1.csv", "results/sweep/results.csv")
+    before = Path("results/sweep/results.csv").read_text()
+    assert "2 finished, 0 to do" in cli("sweep sweep.yml").out
+    assert Path("results/sweep/results.csv").read_text() == before
+
+
+def test_demos_from_a_function_or_a_data_folder_and_a_larger_last_evaluation(cli, demo_file):
+    Path("elsewhere").mkdir()
+    demo_file(name="elsewhere/log.npz", pay=2.0)
+    sets = "made: {function: zoo_envs.record, n_episodes: 3}\n  kept: log.npz\n  absent: gone.npz"
+    Path("sweep.yml").write_text(SWEEP.replace("good: demos.npz", sets) + "final_episodes: 3")
+    cli("sweep sweep.yml --only kept", fails="--data names another folder")
+    cli("sweep sweep.yml --only SILfD made kept --data elsewhere --seeds 3 -j 1")
+    results = finals().set_index("demos")
+    assert results["demo_mean"].to_dict() == {"made": 5, "kept": 10}
+    assert json.loads(results.loc["kept", "settings"])["demos"] == "log.npz"  # no path of this machine
+    folder = Path("results/sweep/runs", results.loc["made", "run"])
+    assert "3 episodes" in (folder / "log.txt").read_text()
+
+
+def test_the_bare_constructor_gets_none_of_the_zoos_hyperparameters():
+    text = "{envs: SILfD/Pommerman-v0, seeds: 1, zoo_defaults: false, methods: {bare: {algo: sil}, sil: {zoo_defaults: true}}}"
+    bare, usual = expand(text)
+    assert bare.settings == {"n_timesteps": 1_000_000} and usual.settings["n_envs"] == 32
+
+
+def test_only_a_demo_set_keeps_the_baselines_of_its_env_alone():
+    labels = [("ours", "A", "a"), ("ours", "B", "b"), ("ppo", "A", ""), ("ppo", "B", "")]
+    assert selected(labels, ["a"]) == [True, False, True, False]
+    assert selected(labels, ["ppo"]) == [False, False, True, True]
 
 
 def test_a_cluster_that_is_not_there_is_one_line(cli, demo_file):

@@ -11,7 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_silfd import SILfD
-from sb3_silfd.zoo.algorithms import ALGORITHMS, takes_demos
+from sb3_silfd.zoo.algorithms import ALGORITHMS, describe
 
 NEEDS_IMITATION = ("silfil", "bcsil", "bc", "bc_ppo", "pofd")
 EVERY_ALGORITHM = [pytest.param(algo, marks=[pytest.mark.imitation] * (algo in NEEDS_IMITATION)) for algo in ALGORITHMS]
@@ -36,7 +36,7 @@ def test_first_command_of_the_readme_solves_chain(cli):
 @pytest.mark.parametrize("algo", [*EVERY_ALGORITHM, "ppo"])
 def test_train_resume_enjoy_and_record(cli, demo_file, quick, algo):
     env = "PickBox-v0" if algo == "ddpgfd" else "Pick-v0"
-    demos = f"--demos {demo_file(env)}" if takes_demos(algo) else ""
+    demos = f"--demos {demo_file(env)}" if describe(algo).takes_demos else ""
     flags = f"--algo {algo} --env {env} --gym-packages zoo_envs"
     trained = cli(f"train {flags} {demos} -n 32 --eval-freq 16 -params {quick[algo]} normalize:true frame_stack:2")
     assert "Deterministic return" in trained.out

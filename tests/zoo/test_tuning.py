@@ -17,7 +17,7 @@ from optuna.trial import TrialState
 from stable_baselines3 import TD3
 
 import sb3_silfd
-from sb3_silfd.zoo.algorithms import ALGORITHMS, WITH_BASE, register, takes_demos
+from sb3_silfd.zoo.algorithms import ALGORITHMS, algorithm_class, describe
 from sb3_silfd.zoo.config import checked
 from sb3_silfd.zoo.search_spaces import sample_hyperparams
 from sb3_silfd.zoo.storage import open_storage
@@ -39,11 +39,11 @@ def only_study(location=None):
 def test_every_search_space_builds_a_model(demo_file, algo, base):
     env = "PickBox-v0" if algo == "ddpgfd" else "Pick-v0"
     params = sample_hyperparams(algo, optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask(), base)
-    params |= {"base": base} if algo in WITH_BASE else {}
+    params |= {"base": base} if describe(algo).has_base else {}
     assert checked(algo, params) == params
-    params |= {"demos": demo_file(env)} if takes_demos(algo) else {}
+    params |= {"demos": demo_file(env)} if describe(algo).takes_demos else {}
     params |= {"bc_steps": 1} if algo == "bc_ppo" else {}
-    assert register(algo)("MlpPolicy", env, **params).lr_schedule(1) == params["learning_rate"]
+    assert algorithm_class(algo)("MlpPolicy", env, **params).lr_schedule(1) == params["learning_rate"]
 
 
 def test_best_trial_is_a_file_that_train_accepts(cli, demo_file):

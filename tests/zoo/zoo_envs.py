@@ -8,6 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_silfd import Demonstrations
+
 
 class Pick(gym.Env):
     """Five steps, each paying ``pay`` for the last action. With ``masked``, all but one of the actions are errors."""
@@ -41,6 +43,10 @@ class Pick(gym.Env):
 
     def render(self):
         return np.full((16, 16, 3), 50 * self.t, np.uint8)
+
+
+def record(env_id, n_episodes):
+    return Demonstrations.record(env_id, lambda _: 2, n_episodes, seed=0)
 
 
 class Interrupt(BaseCallback):

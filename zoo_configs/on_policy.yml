@@ -1,4 +1,5 @@
-# BCSIL, in the format of RL Baselines3 Zoo; see docs/zoo.md. Whatever is not set keeps the constructor's default.
+# What the on-policy algorithms share, in the format of RL Baselines3 Zoo; see docs/zoo.md.
+# An algorithm's own file is laid over this one. Whatever neither sets keeps the constructor's default.
 
 default:
   n_timesteps: !!float 1e6
@@ -37,7 +38,6 @@ SILfD/Pommerman-v0: &pommerman
   batch_size: 512
   n_epochs: 4
   gamma: 0.997
-  ent_coef: 0.0  # with a bonus, a clone learns to rely on its noise, and stalls when it acts deterministically
   learning_rate: lin_5e-4
 
 SILfD/PommermanSmall-v0: *pommerman
