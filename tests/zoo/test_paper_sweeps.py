@@ -1,20 +1,13 @@
-from pathlib import Path
+import json
 
 import pytest
 
-from benchmarks.tune_sweeps import PLANS, scores
+from benchmarks.tune_sweeps import PLANS, RESULTS, SWEEPS, scores
 from sb3_silfd.zoo.demo_sources import load_teachers
+from sb3_silfd.zoo.results import read_runs
 from sb3_silfd.zoo.sweep_file import read_sweep
 
-FOLDER = Path(__file__).parents[2] / "benchmarks" / "sweeps"
-#: Cases times seeds. SIL takes no demos, so on Chain it runs once and not for each of three sets.
-N_RUNS = {
-    "chain": (10 * 3 + 1) * 5,
-    "pommerman": 11 * 3,
-    "control": 11 * 4 * 3,
-    "dilution": 3 * 4 * 3,
-    "teachers": (7 * 3 + 1) * 3,
-}
+PAPERS = ("chain", "pommerman", "control", "dilution", "teachers")
 ON_POLICY = ("silfd", "silfil", "sil", "bcsil", "bc_ppo", "pofd")
 
 
@@ -25,10 +18,23 @@ def scaling(run):
     return flags["norm_obs"] or (run.algo != "sil" and run.settings.get("preset") != "paper"), flags["norm_reward"]
 
 
-@pytest.mark.parametrize("name", N_RUNS)
-def test_sweep_expands_and_is_fair(name):
-    runs = read_sweep(FOLDER / f"{name}.yml")
-    assert len({run.name for run in runs}) == N_RUNS[name]
+@pytest.mark.parametrize("name", sorted(path.stem for path in SWEEPS.glob("*.yml")))
+def test_committed_results_are_those_of_the_sweep_file(name):
+    """Published figures come from the settings that the file shows, and no seed is left out."""
+    if name == "users":
+        pytest.importorskip("gymnasium_robotics"), pytest.importorskip("minigrid")
+    runs = {run.labels: run for run in read_sweep(SWEEPS / f"{name}.yml")}
+    path = RESULTS / name / "results.csv"
+    results = read_runs(path) if path.exists() else {}
+    assert runs and (not results or results.keys() == runs.keys())
+    for labels, rows in results.items():
+        recorded = json.loads(rows[-1]["settings"])
+        assert rows[-1]["status"] == "finished" and runs[labels].settings.items() <= recorded.items(), labels
+
+
+@pytest.mark.parametrize("name", PAPERS)
+def test_rivals_have_the_same_budget_and_scaling(name):
+    runs = read_sweep(SWEEPS / f"{name}.yml")
     shared = ("n_timesteps", "n_envs", "n_steps", "batch_size", "n_epochs", "gamma")
     for env in {run.env for run in runs}:
         rivals = [run for run in runs if run.env == env and (name == "teachers" or run.algo in ON_POLICY)]
@@ -39,11 +45,11 @@ def test_sweep_expands_and_is_fair(name):
 @pytest.mark.parametrize("name", PLANS)
 def test_each_method_has_the_rate_that_tuning_chose(name):
     chosen = scores(name)["chosen"]
-    for run in read_sweep(FOLDER / f"{name}.yml"):
+    for run in read_sweep(SWEEPS / f"{name}.yml"):
         if run.env == PLANS[name][0]:
             assert run.settings.get("learning_rate", 3e-4 if run.algo in ON_POLICY else 1e-3) == chosen[run.method], run
 
 
 def test_teachers_are_bundled():
-    names = {name for run in read_sweep(FOLDER / "teachers.yml") for name in run.settings.get("teachers", [])}
+    names = {name for run in read_sweep(SWEEPS / "teachers.yml") for name in run.settings.get("teachers", [])}
     assert len(names) == 10 and all(map(callable, load_teachers(sorted(names))))

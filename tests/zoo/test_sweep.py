@@ -165,9 +165,7 @@ def test_sweep_survives_failures_and_resumes(cli, demo_file):
     assert Path("results/sweep/results.csv").read_text() == kept
 
 
-PLAIN = (
-    "{envs: Pick-v0, gym_packages: zoo_envs, seeds: 2, n_timesteps: 5, n_evaluations: 1, eval_episodes: 1, methods: {a2c: }}"
-)
+PLAIN = "{envs: Pick-v0, gym_packages: zoo_envs, seeds: 2, n_timesteps: 5, eval_episodes: 1, methods: {a2c: }}"
 
 
 def test_no_result_is_deleted(cli):
