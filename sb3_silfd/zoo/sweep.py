@@ -41,8 +41,8 @@ class Sweep:
         self._finished = {rows[-1]["run"]: rows for rows in self.results.values() if rows[-1]["status"] == "finished"}
 
     def _write(self) -> None:
-        order = {run.labels: number for number, run in enumerate(self.runs)}
-        cases = sorted(self.results, key=lambda labels: order.get(labels, len(order)))
+        order = {run.labels[:3]: number for number, run in enumerate(self.runs)}
+        cases = sorted(self.results, key=lambda labels: (labels[3], order.get(labels[:3], math.inf)))  # by seed, as they run
         if cases or (self.output / FILE_NAME).exists():
             write_results(self.output / FILE_NAME, (row for labels in cases for row in self.results[labels]))
 

@@ -1,7 +1,5 @@
 """``sb3-silfd train``"""
 
-from functools import partial
-
 from sb3_silfd.zoo.launch import check_env, zoo_parser
 
 ZOO_FLAGS = """
@@ -40,4 +38,4 @@ def main(argv: list[str]) -> None:
 
     packages = ["--gym-packages", *args.gym_packages] if args.gym_packages else []
     argv = ["--algo", args.algo, "--env", args.env, *rest, *packages]
-    run_zoo_script("train", argv, ExperimentManager=partial(Training, flags=flags))
+    run_zoo_script("train", argv, ExperimentManager=type("Training", (Training,), {"flags": flags}))

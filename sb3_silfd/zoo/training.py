@@ -4,7 +4,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
 
 import rl_zoo3
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -38,15 +38,14 @@ class _StopOnInterrupt(BaseCallback):
 
 
 class Training(Experiment):
-    """
-    The experiment manager that the zoo's ``train`` script is run with.
+    """The experiment manager that the zoo's ``train`` script is run with."""
 
-    :param flags: Hyperparameters given by flags that the zoo does not have
-    """
+    #: Hyperparameters given by flags that the zoo does not have. The script makes the instance, so a subclass sets them.
+    flags: ClassVar[dict[str, Any]] = {}
 
-    def __init__(self, *args: Any, flags: dict[str, Any], **kwargs: Any):
+    def __init__(self, *args: Any, **kwargs: Any):
         super().__init__(*args, **kwargs)
-        self.custom_hyperparams = {**(self.custom_hyperparams or {}), **flags}
+        self.custom_hyperparams = {**(self.custom_hyperparams or {}), **self.flags}
         self._stop = _StopOnInterrupt()
         if self.algo in ALGORITHMS:
             self.save_replay_buffer = True  # or `-i` would go on without the agent's best episodes
