@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import re
 import zipfile
 
 import gymnasium as gym
@@ -12,18 +13,22 @@ import torch as th
 from gymnasium import spaces
 from sb3_contrib import TRPO, MaskablePPO
 from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.save_util import load_from_zip_file
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn
 
-from sb3_silfd.common.fast import FastActorCriticPolicy, FastOnPolicy, fused_updates, kernels
-from sb3_silfd.common.fast.vec_env import fast_stepping
+from sb3_silfd.common.fast import FastActorCriticPolicy, FastDummyVecEnv, FastOnPolicy, fused_updates, policy_trainer
+from sb3_silfd.common.fast.products import TILES_IN_BFLOAT16
 from sb3_silfd.common.likelihood import clipped_gaussian_log_prob, evaluate_executed_actions
-from sb3_silfd.common.standardize import StandardizeExtractor
+from sb3_silfd.common.standardize import StandardizeDictExtractor, StandardizeExtractor
+from sb3_silfd.utils.observations import join_observations, map_observations, take_rows
 
 FAST = {base: type(f"Fast{base.__name__}", (FastOnPolicy, base), {}) for base in (PPO, A2C, TRPO, MaskablePPO)}
 VECTOR, TORQUES, CHOICE = spaces.Box(-5, 5, (5,)), spaces.Box(-1, 1, (3,)), spaces.Discrete(4)
+PARTS = spaces.Dict(position=spaces.Box(-30, 30, (2, 3), np.float64), room=CHOICE, switches=spaces.MultiBinary(2))
 
 
 class NoiseEnv(gym.Env):
@@ -60,8 +65,9 @@ def make_pair(base=PPO, env_spaces=(), policy_kwargs=None, **kwargs):
         kwargs["ent_coef"] = 0.05
     if base in (PPO, MaskablePPO):
         kwargs["n_epochs"] = 2
+    policy = "MultiInputPolicy" if env_spaces and isinstance(env_spaces[0], spaces.Dict) else "MlpPolicy"
     return [
-        algorithm("MlpPolicy", make_env(*env_spaces), policy_kwargs=copy.deepcopy(policy_kwargs), **kwargs)
+        algorithm(policy, make_env(*env_spaces), policy_kwargs=copy.deepcopy(policy_kwargs), **kwargs)
         for algorithm in (base, FAST[base])
     ]
 
@@ -80,26 +86,27 @@ def assert_learn_alike(stock, fast):
     assert_close(fast.policy.state_dict(), stock.policy.state_dict())
     assert_close(fast.policy.optimizer.state_dict()["state"], stock.policy.optimizer.state_dict()["state"])
     assert fast.policy.optimizer.state_dict()["param_groups"] == stock.policy.optimizer.state_dict()["param_groups"]
+    ours, theirs = ({k: float(v) for k, v in m.logger.name_to_value.items() if k.startswith("train/")} for m in (fast, stock))
+    assert "train/value_loss" in theirs and ours == pytest.approx(theirs, rel=1e-3, abs=1e-4)
+    assert fast.logger.name_to_excluded == stock.logger.name_to_excluded
 
 
 def make_batch(model, size=20):
     model.observation_space.seed(size)
     model.action_space.seed(size)
-    obs, actions = (np.stack([s.sample() for _ in range(size)]) for s in (model.observation_space, model.action_space))
-    return th.as_tensor(obs), th.as_tensor(actions)
+    obs = [model.observation_space.sample() for _ in range(size)]
+    actions = np.stack([model.action_space.sample() for _ in range(size)])
+    return obs_as_tensor(join_observations(np.stack, obs), "cpu"), th.as_tensor(
+        actions, dtype=th.float32 if actions.dtype == np.int8 else None
+    )
 
 
 def grads(policy):
     return {name: parameter.grad for name, parameter in policy.named_parameters()}
 
 
-def is_fused(policy):
-    with fused_updates(policy):
-        return len(list(policy.parameters())) == 1
-
-
 def assert_compute_alike(stock, fast):
-    """Outputs with and without gradients, and the gradients, on batches on either side of the switch to BLAS."""
+    """Outputs with and without gradients, and the gradients, on a small and a large batch."""
     for size in (3, 600):
         obs, actions = make_batch(stock, size)
         results = []
@@ -111,7 +118,9 @@ def assert_compute_alike(stock, fast):
             with fused_updates(policy):
                 outputs = policy.evaluate_actions(obs, actions)
                 sum((output * th.randn(output.shape)).mean() for output in outputs).backward()
-            results.append([inference, outputs, grads(policy), policy.predict(obs[0].numpy())[0]])
+            results.append(
+                [inference, outputs, grads(policy), policy.predict(take_rows(map_observations(th.Tensor.numpy, obs), 0))[0]]
+            )
         assert_close(results[1], results[0])
 
 
@@ -123,14 +132,6 @@ def scramble(*models):
             tensor.add_(th.rand_like(tensor) if name.endswith("scale") else 0.1 * th.randn_like(tensor))
 
 
-def test_tanh_is_accurate_bounded_and_keeps_nan():
-    x = np.concatenate([np.linspace(-12, 12, 100_001), [1e-20, 1e30, np.inf, -np.inf, np.nan]]).astype(np.float32)
-    y = x[:, None].copy()
-    kernels.activate(y, np.zeros(1, np.float32), kernels.TANH)
-    np.testing.assert_allclose(y[:, 0], np.tanh(x.astype(np.float64)), rtol=5e-7)
-    assert np.nanmax(np.abs(y)) == 1
-
-
 @pytest.mark.parametrize(
     "env_spaces, policy_kwargs",
     [
@@ -140,11 +141,14 @@ def test_tanh_is_accurate_bounded_and_keeps_nan():
         ((spaces.Discrete(6), CHOICE), {"net_arch": []}),
         ((spaces.MultiDiscrete([2, 3]), spaces.MultiDiscrete([3, 2])), {}),
         ((spaces.Box(0, 255, (1, 4, 4), np.uint8), CHOICE), {"net_arch": [300]}),
+        ((spaces.Box(0, 255, (7, 7, 3), np.uint8), spaces.MultiBinary(3)), {}),
+        ((PARTS, CHOICE), {}),
+        ((PARTS, TORQUES), {"features_extractor_class": StandardizeDictExtractor}),
     ],
 )
 def test_outputs_gradients_and_training_match(env_spaces, policy_kwargs):
     stock, fast = make_pair(PPO, env_spaces, policy_kwargs)
-    assert is_fused(fast.policy)
+    assert fast.fast_path == "on"
     scramble(stock, fast)
     assert_compute_alike(stock, fast)
     assert_learn_alike(stock, fast)
@@ -154,31 +158,60 @@ def test_outputs_gradients_and_training_match(env_spaces, policy_kwargs):
     "base, action_space, kwargs",
     [
         (PPO, TORQUES, {"learning_rate": lambda progress: 1e-4 + 1e-3 * progress, "clip_range_vf": 0.01}),
-        (PPO, spaces.MultiBinary(3), {}),
+        (PPO, TORQUES, {"learning_rate": 0.01, "clip_range": 0.05, "normalize_advantage": False, "vf_coef": 2}),
+        (
+            PPO,
+            TORQUES,
+            {"policy_kwargs": {"optimizer_class": th.optim.AdamW, "optimizer_kwargs": {"weight_decay": 1, "eps": 1e-5}}},
+        ),
         (PPO, TORQUES, {"policy_kwargs": {"optimizer_kwargs": {"betas": (0.5, 0.9), "eps": 1e-3}}}),
         (PPO, TORQUES, {"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1, "eps": 1e-5}}}),
         (PPO, CHOICE, {"policy_kwargs": {"optimizer_class": th.optim.SGD, "optimizer_kwargs": {"momentum": 0.9}}}),
         (A2C, TORQUES, {}),
-        (A2C, CHOICE, {"use_rms_prop": False}),
+        (A2C, CHOICE, {"use_rms_prop": False, "normalize_advantage": True}),
         (MaskablePPO, CHOICE, {}),
-        (TRPO, CHOICE, {"n_critic_updates": 1, "cg_max_steps": 3}),
     ],
 )
 def test_bases_and_optimizers_match(base, action_space, kwargs):
     assert_learn_alike(*make_pair(base, (VECTOR, action_space), **kwargs))
 
 
+def test_masks_and_dict_observations_match():
+    assert_learn_alike(*make_pair(MaskablePPO, (PARTS, CHOICE)))
+
+
+def test_target_kl_stops_both_at_the_same_minibatch(capsys):
+    stock, fast = make_pair(target_kl=0.01, learning_rate=0.01, verbose=1)
+    stock.n_epochs = fast.n_epochs = 10
+    assert_learn_alike(stock, fast)
+    stops = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Early stopping")]
+    assert len(stops) == 4 and stops[:2] == stops[2:]
+
+
+def test_a_last_minibatch_of_one_step_matches():
+    stock, fast = make_pair()
+    stock.batch_size = fast.batch_size = 31
+    assert_learn_alike(stock, fast)
+
+
+class HalfBuffer(RolloutBuffer):
+    def get(self, batch_size=None):
+        yield next(super().get(batch_size))
+
+
 @pytest.mark.parametrize(
-    "kwargs",
+    "kwargs, path",
     [
-        {"use_sde": True},
-        {"policy_kwargs": {"activation_fn": nn.ELU}},
-        {"policy_kwargs": {"share_features_extractor": False}},
+        ({"use_sde": True}, "off: .*gSDE"),
+        ({"policy_kwargs": {"activation_fn": nn.ELU}}, "off: .*ELU"),
+        ({"policy_kwargs": {"share_features_extractor": False}}, "off: .*separate features extractors"),
+        ({"rollout_buffer_class": HalfBuffer}, "acting only: .*HalfBuffer"),
+        ({"base": TRPO, "n_critic_updates": 1, "cg_max_steps": 3}, "acting only: .*TRPO.train"),
     ],
 )
-def test_other_architectures_run_sb3s_code(kwargs):
+def test_other_cases_run_sb3s_code_and_say_why(kwargs, path):
     stock, fast = make_pair(**kwargs)
-    assert not is_fused(fast.policy)
+    assert re.match(path, fast.fast_path)
     assert_learn_alike(stock, fast)
 
 
@@ -207,6 +240,19 @@ def test_training_and_inference_bypass_the_modules(monkeypatch):
     monkeypatch.setattr(th.optim.Adam, "step", None)
     fast.learn(32).predict(VECTOR.sample())
     assert all(state["step"] == 4 for state in fast.policy.optimizer.state.values())
+
+
+def test_sb3s_objects_stay_as_they_are_during_training():
+    model, seen = make_pair()[1], []
+
+    def schedule(_):
+        seen.append((list(model.policy.parameters()), set(vars(model.policy.optimizer)), type(model.env)))
+        return 0.2
+
+    schedule(1)
+    model.clip_range = schedule
+    model.learn(32)
+    assert len(seen) == 2 and seen[1] == seen[0]
 
 
 def test_same_seed_gives_identical_weights():
@@ -238,16 +284,40 @@ def replace_optimizer(model):
     model.policy.optimizer = th.optim.Adam([p for _, p in model.policy.named_parameters()][::-1], eps=1e-5)
 
 
-CHANGES = {
+def patch_layer(model):
+    forward = model.policy.action_net.forward
+    model.policy.action_net.forward = lambda latent: forward(latent) + 1
+
+
+def patch_policy(model):
+    extract = model.policy.extract_features
+    model.policy.extract_features = lambda obs, *args: -extract(obs, *args)
+
+
+def patch_distribution(model):
+    distribution = model.policy.action_dist
+    distribution.entropy = lambda: 2 * type(distribution).entropy(distribution)
+
+
+#: After these the update is still fused
+FUSED_CHANGES = {
     "in place": rescale_critic,
     "new data": lambda model: model.policy.load_from_vector(0.5 * model.policy.parameters_to_vector()),
-    "new layer": replace_layer,
     "set_parameters": load_other_parameters,
     "foreign optimizer": step_a_foreign_optimizer,
     "new optimizer": replace_optimizer,
     "cleared optimizer": lambda model: model.policy.optimizer.state.clear(),
     "dtype": lambda model: model.policy.double().float(),
     "statistics": lambda model: model.policy.features_extractor.fit(np.arange(20.0).reshape(4, 5)),
+    "new attribute": lambda model: setattr(model.policy.action_net, "note", "tuned"),
+    "scheduler": lambda model: th.optim.lr_scheduler.StepLR(model.policy.optimizer, 1),
+}
+CHANGES = {
+    **FUSED_CHANGES,
+    "new layer": replace_layer,
+    "method of a layer": patch_layer,
+    "method of the policy": patch_policy,
+    "method of the distribution": patch_distribution,
     "frozen": lambda model: model.policy.mlp_extractor.policy_net.requires_grad_(False),
     "forward hook": lambda model: model.policy.value_net.register_forward_hook(lambda module, args, output: output + 1),
     "gradient hook": lambda model: model.policy.log_std.register_hook(lambda grad: -grad),
@@ -262,9 +332,18 @@ def test_changes_to_a_used_policy_are_followed(change):
         model.set_random_seed(3)
         model.learn(32)
         CHANGES[change](model)
-    assert is_fused(fast.policy) == (change not in ("new layer", "frozen", "forward hook", "gradient hook", "shared memory"))
+    assert (fast.fast_path == "on") == (change in FUSED_CHANGES)
     assert_compute_alike(stock, fast)
     assert_learn_alike(stock, fast)
+
+
+def test_a_global_hook_is_followed_until_it_is_removed():
+    stock, fast = make_pair()
+    assert fast.fast_path == "on"
+    with nn.modules.module.register_module_forward_hook(lambda module, _, out: out + 1 if type(module) is nn.Linear else out):
+        assert fast.fast_path == "off: a module has a hook"
+        assert_compute_alike(stock, fast)
+    assert fast.fast_path == "on"
 
 
 @pytest.mark.parametrize("device", ["meta", "cuda"])
@@ -279,10 +358,9 @@ def test_change_of_device(device):
         policy.to(device)
         with th.no_grad():
             assert policy.predict_values(obs).device.type == device
-        assert not is_fused(policy)
         policy.to_empty(device="cpu").load_state_dict(weights)
         policy.optimizer = th.optim.Adam(policy.parameters())
-    assert is_fused(fast.policy)
+    assert fast.fast_path == "on"
     assert_compute_alike(stock, fast)
 
 
@@ -295,7 +373,7 @@ def test_archives_move_both_ways_and_name_nothing_fast(base, action_space):
         for tensor in load_from_zip_file(archive)[1]["policy"].values():
             assert tensor.untyped_storage().nbytes() == tensor.nbytes
         stock, fast = (cls.load(archive, make_env(VECTOR, action_space), device="cpu") for cls in (base, FAST[base]))
-        assert is_fused(fast.policy)
+        assert fast.fast_path == "on"
         assert_compute_alike(stock, fast)
         assert_learn_alike(stock, fast)
 
@@ -317,28 +395,103 @@ LOSSES = {
     "distribution": lambda policy, obs, actions: policy.get_distribution(obs).log_prob(actions).mean(),
     "two passes": lambda policy, obs, actions: sum(policy.evaluate_actions(o, actions)[1].mean() for o in (obs, -obs)),
     "float64 actions": lambda policy, obs, actions: policy.evaluate_actions(obs, actions.double())[1].mean(),
+    "a layer too": lambda policy, obs, actions: policy.evaluate_actions(obs, actions)[1].mean() + policy.log_std.sum(),
 }
 
 
-@pytest.mark.parametrize("optimizer_from", ["policy", "outside", "inside"])
 @pytest.mark.parametrize("loss", LOSSES)
-def test_custom_updates_match(loss, optimizer_from):
+def test_loops_in_torch_match(loss):
     stock, fast = make_pair()
     # Momentum must not move the weights that the loss does not reach
     assert_learn_alike(stock, fast)
     for model in (stock, fast):
         policy = model.policy
-        optimizer = th.optim.Adam(policy.parameters(), eps=1e-5) if optimizer_from == "outside" else policy.optimizer
-        with fused_updates(policy, optimizer, 0.5 if optimizer_from == "outside" else None):
-            if optimizer_from == "inside":
-                optimizer = th.optim.Adam(policy.parameters(), eps=1e-5)
+        with fused_updates(policy):
             for _ in range(3):
-                optimizer.zero_grad()
+                policy.optimizer.zero_grad()
                 LOSSES[loss](policy, *make_batch(model)).backward()
                 nn.utils.clip_grad_norm_(policy.parameters(), 0.5)
-                optimizer.step()
+                policy.optimizer.step()
     assert_close(grads(fast.policy), grads(stock.policy))
     assert_close(fast.policy.state_dict(), stock.policy.state_dict())
+    assert_learn_alike(stock, fast)
+
+
+WEIGHTS, TARGETS = np.linspace(0, 2, 20), np.linspace(-1, 3, 20)
+
+
+@pytest.mark.parametrize("fresh_optimizer", [False, True])
+@pytest.mark.parametrize(
+    "env_spaces, settings, terms",
+    [
+        ((VECTOR, TORQUES), {"bounds": (-0.5, 0.5)}, {"weights": WEIGHTS, "ent_coef": 0.1, "value_targets": TARGETS}),
+        ((VECTOR, TORQUES), {"train_log_std": False, "max_grad_norm": None}, {}),
+        ((VECTOR, TORQUES), {}, {"weights": None, "value_targets": TARGETS, "vf_coef": 2.0}),
+        ((PARTS, CHOICE), {"bounds": (-1, 1)}, {"weights": WEIGHTS, "ent_coef": 0.1}),
+        ((VECTOR, spaces.MultiDiscrete([3, 2])), {}, {"ent_coef": 0.1, "value_targets": TARGETS}),
+    ],
+)
+def test_both_trainers_follow_their_loss(env_spaces, settings, terms, fresh_optimizer):
+    models = [make_pair(PPO, env_spaces)[0], *make_pair(PPO, env_spaces)]
+    scramble(*models)
+    obs, actions = make_batch(models[0])
+    is_box = isinstance(env_spaces[1], spaces.Box)
+    actions = actions.clamp(-0.5, 0.5) if is_box else actions
+    policies = [model.policy for model in models]
+    optimizers = [th.optim.Adam(p.parameters(), 1.0, eps=1e-5) if fresh_optimizer else p.optimizer for p in policies]
+    for model in models:
+        model.set_random_seed(0)
+        model.learn(32)
+
+    policy, optimizer = policies[0], optimizers[0]
+    optimizer.param_groups[0]["lr"] = 0.003
+    for _ in range(3):
+        values, log_probs, entropies = policy.evaluate_actions(obs, actions)
+        if is_box and "bounds" in settings:
+            gaussian = policy.action_dist.distribution
+            log_probs = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, actions, -0.5, 0.5).sum(1)
+        loss = 0
+        if (weights := terms.get("weights", 1.0)) is not None:
+            loss -= (th.as_tensor(weights) * log_probs).mean() + terms.get("ent_coef", 0) * entropies.mean()
+        if "value_targets" in terms:
+            loss += terms.get("vf_coef", 0.5) * (th.as_tensor(TARGETS) - values.flatten()).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        if not settings.get("train_log_std", True):
+            policy.log_std.grad = None
+        nn.utils.clip_grad_norm_(policy.parameters(), settings.get("max_grad_norm", 0.5) or np.inf)
+        optimizer.step()
+
+    for other, optimizer in zip(policies[1:], optimizers[1:], strict=True):
+        other.set_training_mode(False)
+        with policy_trainer(other, optimizer, **settings) as trainer:
+            trainer.learning_rate = 0.003
+            for _ in range(3):
+                batch = trainer.evaluate(
+                    map_observations(th.Tensor.numpy, obs), actions.numpy(), critic="value_targets" in terms
+                )
+                trainer.step(batch, **terms)
+        assert not other.training
+        assert_close(batch.log_probs, log_probs.detach().numpy())
+        assert_close(grads(other), grads(policy))
+        assert_close(other.state_dict(), policy.state_dict())
+
+
+def test_mixed_precision_rounds_gradients_but_not_likelihoods():
+    wide = {"net_arch": [256, 256], "activation_fn": nn.ReLU}
+    stock, fast = make_pair(policy_kwargs=wide)
+    exact = FAST[PPO]("MlpPolicy", make_env(), policy_kwargs=wide, seed=0, mixed_precision=False)
+    obs, actions = (tensor.numpy() for tensor in make_batch(stock, 256))
+    log_probs = []
+    for model in (stock, fast, exact):
+        with policy_trainer(model.policy) as trainer:
+            trainer.step(batch := trainer.evaluate(obs, actions), value_targets=np.ones(256))
+        log_probs.append(batch.log_probs)
+    np.testing.assert_array_equal(log_probs[1], log_probs[2])
+    expected, rounded, unrounded = (th.cat([g.flatten() for g in grads(m.policy).values()]) for m in (stock, fast, exact))
+    assert (unrounded - expected).norm() < 1e-5 * expected.norm()
+    assert (rounded - expected).norm() < 0.03 * expected.norm()
+    assert th.equal(rounded, unrounded) != TILES_IN_BFLOAT16
 
 
 @pytest.mark.parametrize("log_std", [0.0, -5.0])
@@ -357,13 +510,6 @@ def test_clipped_likelihood_matches_far_into_the_tails(log_std):
         (log_prob.sum() / log_prob.detach().abs().sum()).backward()
     assert_close(log_prob, expected.float())
     assert_close(grads(fast.policy), grads(stock.policy.float()))
-
-
-def test_using_a_layer_directly_while_fused_is_an_error():
-    policy = make_pair()[1].policy
-    with pytest.raises(RuntimeError, match="used directly"), fused_updates(policy):
-        policy.log_std.sum().backward()
-    assert len(list(policy.parameters())) == 13
 
 
 def test_masks_match_even_when_they_forbid_the_action():
@@ -431,8 +577,15 @@ def test_vec_env_steps_match_and_stay_unchanged(space, nested):
         env.seed(0)
         return [env.reset(), *[env.step(np.ones((2, 3))) for _ in range(20)]]
 
-    stock, fast = (DummyVecEnv([lambda: ReusingInfo(NoiseEnv(space), nested)] * 2) for _ in range(2))
-    with fast_stepping(VecNormalize(fast, norm_obs=False)):
-        assert type(fast) is not DummyVecEnv
-        np.testing.assert_equal(run(fast), run(stock))
-    assert type(fast) is DummyVecEnv
+    stock, fast = (kind([lambda: ReusingInfo(NoiseEnv(space), nested)] * 2) for kind in (DummyVecEnv, FastDummyVecEnv))
+    np.testing.assert_equal(run(fast), run(stock))
+
+
+def test_a_bare_env_is_wrapped_as_sb3_wraps_it():
+    stock, fast = (cls("MlpPolicy", NoiseEnv(spaces.Box(0, 255, (7, 7, 3), np.uint8))).env for cls in (PPO, FAST[PPO]))
+    assert type(fast.unwrapped) is FastDummyVecEnv
+    assert (type(fast), fast.observation_space, str(fast.unwrapped.envs)) == (
+        type(stock),
+        stock.observation_space,
+        str(stock.unwrapped.envs),
+    )

@@ -17,7 +17,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, Rol
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.algorithm import DemoAlgorithm
 from sb3_silfd.common.fast.off_policy import Networks
-from sb3_silfd.common.fast.vec_env import fast_stepping
+from sb3_silfd.common.fast.vec_env import FastEnvWrapping
 from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.replay.demo_buffer import DemoReplayBuffer
 from sb3_silfd.replay.demos import FittedDemos, step_template
@@ -51,7 +51,7 @@ class Batch(NamedTuple):
         return np.count_nonzero(self.is_demo) / len(self.rows)
 
 
-class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
+class DemoOffPolicyAlgorithm(DemoAlgorithm, FastEnvWrapping, OffPolicyAlgorithm):
     """
     Comes before ``DQN`` or ``DDPG`` among a class's bases. The subclasses document the arguments.
 
@@ -79,6 +79,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         standardize: bool,
         scale_rewards: bool,
         policy_kwargs: dict[str, Any] | None = None,
+        mixed_precision: bool = True,
         **kwargs: Any,
     ):
         for name in ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage"):
@@ -95,6 +96,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         self.demo_bonus = demo_bonus
         self.standardize = standardize
         self.scale_rewards = scale_rewards
+        self.mixed_precision = mixed_precision
         self._pretrained = False
         self._had_demos = False
         self._largest_return = 0.0
@@ -244,8 +246,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
         self.train(self.pretrain_steps, self.batch_size)
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
-        with fast_stepping(self.env):
-            rollout = super().collect_rollouts(*args, **kwargs)
+        rollout = super().collect_rollouts(*args, **kwargs)
         if not rollout.continue_training:
             # The env took a step that SB3 did not store, so going on needs a reset.
             self._last_obs = None
@@ -327,7 +328,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, OffPolicyAlgorithm):
     def _networks(self, to_train: bool = False) -> Networks:
         """What to call in place of the policy's networks. Callbacks may change those, so ask anew after each env step."""
         if self._cached_networks is None or not self._cached_networks.is_current(self.policy, to_train):
-            self._cached_networks = Networks(self.policy)
+            self._cached_networks = Networks(self.policy, self.mixed_precision)
         return self._cached_networks
 
     def _begin_updates(self) -> Networks:

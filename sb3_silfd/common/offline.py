@@ -76,8 +76,7 @@ class OfflineAlgorithm(DemoAlgorithm):
     def _setup_model(self) -> None:
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
-        use_sde = self.policy_kwargs.get("use_sde", False)
-        policy_class = fast_policy_class(self.policy_class, self.observation_space, self.device, use_sde)
+        policy_class = fast_policy_class(self.policy_class, self.device)
         self.policy = policy_class(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)
         self.policy.to(self.device)
 

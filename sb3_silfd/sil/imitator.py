@@ -38,7 +38,7 @@ class Imitator:
     def training(self, optimizer: th.optim.Optimizer) -> Iterator[None]:
         """Leave the rollout's mode for steps of ``optimizer``, and come back to it with fresh exploration noise."""
         self.policy.set_training_mode(True)
-        with values_in(self.unit, self.policy.value_net), fused_updates(self.policy, optimizer, MAX_GRAD_NORM):
+        with values_in(self.unit, self.policy.value_net), fused_updates(self.policy, optimizer):
             yield
         self.policy.set_training_mode(False)
         if self.model.use_sde:

@@ -1,65 +1,68 @@
 """The mixin that puts the fast parts into an on-policy algorithm."""
 
-from typing import Any, TypeVar
+from typing import Any
 
-import torch as th
 from gymnasium import spaces
 from sb3_contrib import MaskablePPO
-from sb3_contrib.common.maskable.buffers import MaskableRolloutBuffer
-from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3 import A2C, PPO
-from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.policies import ActorCriticPolicy
 
-from sb3_silfd.common.fast.buffer import FastMaskableRolloutBuffer, FastRolloutBuffer
-from sb3_silfd.common.fast.policy import FastActorCriticPolicy, FastMaskablePolicy, fused_updates
-from sb3_silfd.common.fast.vec_env import fast_stepping
+from sb3_silfd.common.fast.buffer import FAST_BUFFERS, default_buffer_class
+from sb3_silfd.common.fast.optimizer import torch_fused_steps
+from sb3_silfd.common.fast.policy import FastPolicy, fast_policy_class
+from sb3_silfd.common.fast.trainer import training_obstacle
+from sb3_silfd.common.fast.updates import train_a2c, train_ppo
+from sb3_silfd.common.fast.vec_env import FastEnvWrapping
 
-SelfFastOnPolicy = TypeVar("SelfFastOnPolicy", bound="FastOnPolicy")
-
-_FAST_POLICIES: dict[Any, Any] = {ActorCriticPolicy: FastActorCriticPolicy, MaskableActorCriticPolicy: FastMaskablePolicy}
-_FAST_BUFFERS: dict[Any, Any] = {RolloutBuffer: FastRolloutBuffer, MaskableRolloutBuffer: FastMaskableRolloutBuffer}
-# The updates known to keep the rules of `fused_updates`. TRPO's differentiates twice.
-_FUSABLE_UPDATES = (PPO.train, A2C.train, MaskablePPO.train)
+_FUSED_UPDATES: dict[Any, Any] = {PPO.train: train_ppo, MaskablePPO.train: train_ppo, A2C.train: train_a2c}
 
 
-def fast_policy_class(policy_class: Any, observation_space: spaces.Space, device: th.device, use_sde: bool) -> Any:
-    """The class to build in place of ``policy_class``: its fast subclass where that can help, or else itself."""
-    can_help = device.type == "cpu" and not use_sde and not isinstance(observation_space, spaces.Dict)
-    return _FAST_POLICIES.get(policy_class, policy_class) if can_help else policy_class
-
-
-class FastOnPolicy(OnPolicyAlgorithm):
+class FastOnPolicy(FastEnvWrapping, OnPolicyAlgorithm):
     """
-    Mixin that speeds up ``"MlpPolicy"`` on the CPU. List it before the algorithm: ``class Fast(FastOnPolicy, PPO)``.
+    Mixin that speeds up an on-policy algorithm on the CPU. List it first: ``class Fast(FastOnPolicy, PPO)``.
 
-    The algorithm's own ``collect_rollouts`` and ``train`` still run, on a faster policy, optimizer step, rollout buffer
-    and ``DummyVecEnv``. A saved model names none of them, so it is the archive that SB3 would have written.
+    A saved model names no class of the fast path, so the algorithm alone can load it.
+
+    :param mixed_precision: Multiply in bfloat16 in wide layers, where the CPU is faster at that. Weights stay float32.
     """
+
+    def __init__(self, *args: Any, mixed_precision: bool = True, **kwargs: Any):
+        self.mixed_precision = mixed_precision
+        super().__init__(*args, **kwargs)
+
+    @property
+    def fast_path(self) -> str:
+        """``"on"``, or else ``"off: "`` or ``"acting only: "`` and the reason."""
+        obstacle = self._obstacle()
+        acts_fast = isinstance(self.policy, FastPolicy) and self.policy.network is not None
+        return "on" if obstacle is None else f"{'acting only' if acts_fast else 'off'}: {obstacle}"
+
+    def _obstacle(self) -> str | None:
+        """Why the update cannot be fused, if there is a reason."""
+        if obstacle := training_obstacle(self.policy, self.policy.optimizer):
+            return obstacle
+        if super().train.__func__ not in _FUSED_UPDATES:  # type: ignore[attr-defined]
+            return f"there is no kernel for {super().train.__qualname__}"
+        if type(self.rollout_buffer) not in FAST_BUFFERS.values():
+            return f"the rollout buffer is a {type(self.rollout_buffer).__name__}"
+        return None
 
     def _setup_model(self) -> None:
         policy_class, buffer_class = self.policy_class, self.rollout_buffer_class
-        if self.device.type != "cpu" or isinstance(self.observation_space, spaces.Dict):
-            super()._setup_model()
-            return
-        if buffer_class is None:
-            buffer_class = MaskableRolloutBuffer if isinstance(self, MaskablePPO) else RolloutBuffer
-        self.rollout_buffer_class = _FAST_BUFFERS.get(buffer_class, buffer_class)
-        self.policy_class = fast_policy_class(policy_class, self.observation_space, self.device, self.use_sde)
+        if self.device.type == "cpu":
+            default = default_buffer_class(isinstance(self, MaskablePPO), isinstance(self.observation_space, spaces.Dict))
+            self.rollout_buffer_class = FAST_BUFFERS.get(buffer_class or default, buffer_class)
+            self.policy_class = fast_policy_class(policy_class, self.device)
         try:
             super()._setup_model()
         finally:
             self.policy_class, self.rollout_buffer_class = policy_class, buffer_class
+        if isinstance(self.policy, FastPolicy):
+            self.policy.mixed_precision = self.mixed_precision
 
     def train(self) -> None:
-        train = super().train
-        if getattr(train, "__func__", None) in _FUSABLE_UPDATES:
-            with fused_updates(self.policy, max_grad_norm=self.max_grad_norm):
-                train()
+        if self._obstacle() is None:
+            _FUSED_UPDATES[super().train.__func__](self)  # type: ignore[attr-defined]
         else:
-            train()
-
-    def learn(self: SelfFastOnPolicy, *args: Any, **kwargs: Any) -> SelfFastOnPolicy:
-        with fast_stepping(self.env):
-            return super().learn(*args, **kwargs)
+            with torch_fused_steps(self.policy.optimizer):
+                super().train()

@@ -1,14 +1,12 @@
 """SB3's rollout buffers without their redundant copies, and with a compiled GAE loop. For tensors on the CPU."""
 
-from typing import Any
-
 import numpy as np
 import torch as th
-from sb3_contrib.common.maskable.buffers import MaskableRolloutBuffer, MaskableRolloutBufferSamples
-from stable_baselines3.common.buffers import RolloutBuffer
-from stable_baselines3.common.type_aliases import RolloutBufferSamples
+from sb3_contrib.common.maskable.buffers import MaskableDictRolloutBuffer, MaskableRolloutBuffer
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
-from sb3_silfd.common.fast.kernels import kernel
+from sb3_silfd.common.fast.products import kernel
+from sb3_silfd.utils.observations import Observations, map_observations
 
 
 @kernel
@@ -36,7 +34,7 @@ class FastRolloutBuffer(RolloutBuffer):
 
     def add(
         self,
-        obs: np.ndarray,
+        obs: Observations,
         action: np.ndarray,
         reward: np.ndarray,
         episode_start: np.ndarray,
@@ -44,7 +42,11 @@ class FastRolloutBuffer(RolloutBuffer):
         log_prob: th.Tensor,
     ) -> None:
         pos = self.pos
-        self.observations[pos] = obs.reshape(self.observations.shape[1:])
+        if isinstance(obs, dict):
+            for key, column in self.observations.items():  # type: ignore[attr-defined]
+                column[pos] = obs[key].reshape(column.shape[1:])
+        else:
+            self.observations[pos] = obs.reshape(self.observations.shape[1:])
         self.actions[pos] = action.reshape(self.n_envs, self.action_dim)
         self.rewards[pos] = reward
         self.episode_starts[pos] = episode_start
@@ -68,21 +70,37 @@ class FastRolloutBuffer(RolloutBuffer):
         )
         self.returns = self.advantages + self.values
 
-    def _get_samples(self, batch_inds: np.ndarray, env: Any = None) -> Any:
-        return RolloutBufferSamples(
-            th.from_numpy(self.observations.take(batch_inds, axis=0)),
-            th.from_numpy(self.actions.take(batch_inds, axis=0).astype(np.float32, copy=False)),
-            *[
-                th.from_numpy(column.take(batch_inds, axis=0).ravel())
-                for column in (self.values, self.log_probs, self.advantages, self.returns)
-            ],
-        )
+    def steps(self) -> tuple[Observations, np.ndarray, np.ndarray | None, np.ndarray]:
+        """In the order that ``get`` shuffles: observations, actions, masks, and (values, log_probs, advantages, returns)."""
+        assert self.full, "The rollout is not complete"
+        flatten = np.asarray if self.generator_ready else self.swap_and_flatten
+        masks = flatten(self.action_masks).astype(np.bool_) if hasattr(self, "action_masks") else None
+        scalars = np.array([column.T for column in (self.values, self.log_probs, self.advantages, self.returns)], np.float32)
+        return map_observations(flatten, self.observations), flatten(self.actions), masks, scalars.reshape(4, -1)
+
+
+class FastDictRolloutBuffer(FastRolloutBuffer, DictRolloutBuffer):  # type: ignore[misc]
+    """The same for ``DictRolloutBuffer``."""
 
 
 class FastMaskableRolloutBuffer(MaskableRolloutBuffer, FastRolloutBuffer):
-    """``MaskableRolloutBuffer`` with the same contents and the same batches."""
+    """The same for ``MaskableRolloutBuffer``."""
 
-    def _get_samples(self, batch_inds: np.ndarray, env: Any = None) -> Any:
-        observations, _, *columns = FastRolloutBuffer._get_samples(self, batch_inds)[:6]
-        actions, masks = (th.from_numpy(column.take(batch_inds, axis=0)) for column in (self.actions, self.action_masks))
-        return MaskableRolloutBufferSamples._make([observations, actions, *columns, masks.reshape(-1, self.mask_dims)])
+
+class FastMaskableDictRolloutBuffer(MaskableDictRolloutBuffer, FastDictRolloutBuffer):  # type: ignore[misc]
+    """The same for ``MaskableDictRolloutBuffer``."""
+
+
+FAST_BUFFERS: dict[type[RolloutBuffer], type[RolloutBuffer]] = {
+    RolloutBuffer: FastRolloutBuffer,
+    DictRolloutBuffer: FastDictRolloutBuffer,
+    MaskableRolloutBuffer: FastMaskableRolloutBuffer,
+    MaskableDictRolloutBuffer: FastMaskableDictRolloutBuffer,
+}
+
+
+def default_buffer_class(has_masks: bool, has_dict_observations: bool) -> type[RolloutBuffer]:
+    """The class that SB3 chooses where the user has not."""
+    if has_masks:
+        return MaskableDictRolloutBuffer if has_dict_observations else MaskableRolloutBuffer
+    return DictRolloutBuffer if has_dict_observations else RolloutBuffer

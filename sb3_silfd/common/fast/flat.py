@@ -4,7 +4,7 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_silfd.common.fast.kernels import ALIGNMENT
+from sb3_silfd.common.fast.products import ALIGNMENT, aligned_matrix
 
 
 class FlatParameters:
@@ -18,29 +18,22 @@ class FlatParameters:
         self.parameters = parameters
         self.index = {parameter: index for index, parameter in enumerate(parameters)}
         self.starts = np.cumsum([0] + [parameter.numel() + -parameter.numel() % ALIGNMENT for parameter in parameters])
-        self.weights, views = self.new_vector()
-        for parameter, view in zip(parameters, views, strict=True):
+        self._segments = [
+            (slice(start, start + p.numel()), p.shape) for p, start in zip(parameters, self.starts, strict=False)
+        ]
+        self.weights = self.zeros()
+        for parameter, view in zip(parameters, self.views(self.weights), strict=True):
             parameter.data = view.copy_(parameter.detach())
-        #: All the weights as one leaf of the autograd graph
-        self.leaf = nn.Parameter(th.from_numpy(self.weights))
-        #: Where a backward pass assembles its result
-        self.grads, self.grad_views = self.new_vector()
-        #: Which parameters the gradient of ``leaf`` reaches: torch's optimizers skip the others
-        self.reached = np.zeros(len(parameters), np.bool_)
 
-    def new_vector(self) -> tuple[np.ndarray, list[th.Tensor]]:
-        """Zeros in this layout, and a view per parameter. Each view has a storage of its own, so it is saved alone."""
-        vector = th.zeros(int(self.starts[-1]), dtype=th.float32).numpy()
-        segments = zip(self.parameters, self.starts[:-1], strict=True)
-        return vector, [th.from_numpy(vector[start : start + p.numel()].reshape(p.shape)) for p, start in segments]
+    def zeros(self) -> np.ndarray:
+        """A new vector in this layout."""
+        vector = aligned_matrix(1, self.starts[-1])[0]
+        vector.fill(0)
+        return vector
 
-    def scatter_grad(self) -> None:
-        """Give each parameter its part of the gradient of ``leaf``."""
-        if self.leaf.grad is not None:
-            self.grads[:] = self.leaf.grad.numpy()
-            for parameter, view, reached in zip(self.parameters, self.grad_views, self.reached.tolist(), strict=True):
-                parameter.grad = view if reached else None
+    def segment(self, parameter: nn.Parameter) -> slice:
+        return self._segments[self.index[parameter]][0]
 
-    def drop_scattered_grad(self) -> None:
-        for parameter in self.parameters:
-            parameter.grad = None
+    def views(self, vector: np.ndarray) -> list[th.Tensor]:
+        """Each parameter's part of ``vector``. Each has a storage of its own, so it is saved alone."""
+        return [th.from_numpy(vector[segment].reshape(shape)) for segment, shape in self._segments]

@@ -1,15 +1,10 @@
-"""Compiled pieces of an MLP: all but the large matrix products, which stay with torch. Callers check the shapes."""
+"""Compiled pieces of an MLP. Callers check the shapes."""
 
 import numpy as np
 
-from sb3_silfd.utils.jit import njit
-
-# Sums may be reordered, which lets loops vectorise, but NaN and infinity keep their meaning.
-kernel = njit(fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
+from sb3_silfd.common.fast.products import ALIGNMENT, add_product, aligned_matrix, kernel
 
 IDENTITY, TANH, RELU = range(3)
-#: In floats. BLAS may round differently at different alignments, so everything it reads starts on a 64-byte boundary.
-ALIGNMENT = 16
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _TANH_SATURATION = np.float32(9)  # tanh(9) rounds to 1 in float32
@@ -43,29 +38,22 @@ def _tanh(x: np.float32) -> np.float32:
 
 
 @kernel
-def aligned_matrix(n_rows: int, n_columns: int) -> np.ndarray:
-    """Uninitialised, and fit for BLAS."""
-    block = np.empty(n_rows * n_columns + ALIGNMENT, np.float32)
-    start = -np.int64(block.ctypes.data // 4) % ALIGNMENT
-    return block[start : start + n_rows * n_columns].reshape(n_rows, n_columns)
-
-
-@kernel
-def standardize(inputs: np.ndarray, mean: np.ndarray, scale: np.ndarray, clip: float) -> np.ndarray:
-    """``((inputs - mean) / scale).clip(-clip, clip)``"""
-    out = aligned_matrix(inputs.shape[0], inputs.shape[1])
-    for i in range(inputs.shape[0]):
-        for j in range(inputs.shape[1]):
-            out[i, j] = _clamp((inputs[i, j] - mean[j]) / scale[j], np.float32(clip))
-    return out
-
-
-@kernel
-def activate(z: np.ndarray, bias: np.ndarray, activation: int) -> None:
-    """``z = activation(z + bias)``, in place."""
+def _fill_rows(z: np.ndarray, row: np.ndarray) -> None:
     for i in range(z.shape[0]):
         for j in range(z.shape[1]):
-            z[i, j] += bias[j]
+            z[i, j] = row[j]
+
+
+@kernel
+def _add_rows(total: np.ndarray, z: np.ndarray) -> None:
+    for i in range(z.shape[0]):
+        for j in range(z.shape[1]):
+            total[j] += z[i, j]
+
+
+@kernel
+def activate(z: np.ndarray, activation: int) -> None:
+    """``z = activation(z)``, in place."""
     values = z.reshape(z.size)
     if activation == TANH:
         for i in range(len(values)):
@@ -76,8 +64,8 @@ def activate(z: np.ndarray, bias: np.ndarray, activation: int) -> None:
 
 
 @kernel
-def activate_backward(grad: np.ndarray, output: np.ndarray, activation: int, bias_grad: np.ndarray) -> None:
-    """Turn the gradient at the output of ``activate`` into that at its input, in place, and fill in the bias's."""
+def activate_backward(grad: np.ndarray, output: np.ndarray, activation: int) -> None:
+    """Turn the gradient at the output of ``activate`` into that at its input, in place."""
     grads, outputs = grad.reshape(grad.size), output.reshape(output.size)
     if activation == TANH:
         for i in range(len(grads)):
@@ -85,11 +73,6 @@ def activate_backward(grad: np.ndarray, output: np.ndarray, activation: int, bia
     elif activation == RELU:
         for i in range(len(grads)):
             grads[i] = _ZERO if outputs[i] <= _ZERO else grads[i]
-    for j in range(len(bias_grad)):
-        bias_grad[j] = _ZERO
-    for i in range(grad.shape[0]):
-        for j in range(grad.shape[1]):
-            bias_grad[j] += grad[i, j]
 
 
 @kernel
@@ -98,50 +81,58 @@ def _matrix_at(vector: np.ndarray, start: int, n_rows: int, n_columns: int) -> n
 
 
 @kernel
-def mlp(x: np.ndarray, weights: np.ndarray, layout: np.ndarray, tape: np.ndarray) -> np.ndarray:
+def _tape_position(layout: np.ndarray, layer: int, n_rows: int) -> int:
+    position = 0
+    for earlier in range(layer):
+        position += n_rows * layout[earlier, 2]
+        position += -position % ALIGNMENT
+    return position
+
+
+@kernel
+def mlp(x: np.ndarray, weights: np.ndarray, layout: np.ndarray, mixed_precision: bool) -> tuple[np.ndarray, np.ndarray]:
     """
-    A whole MLP in one call, for batches too small to repay a call to BLAS per layer.
+    The output of a whole MLP, and a tape that holds the outputs of all its layers.
 
     :param x: Inputs, (batch, features)
     :param weights: The flat parameter vector
     :param layout: A row per layer: start of its weight, start of its bias, width, activation
-    :param tape: Receives the outputs of all layers, one after another
     """
-    n_rows, position = len(x), 0
+    n_rows = len(x)
+    tape = aligned_matrix(1, _tape_position(layout, len(layout), n_rows))[0]
     for layer in range(len(layout)):
-        n_inputs, width = x.shape[1], layout[layer, 2]
-        weight, z = _matrix_at(weights, layout[layer, 0], width, n_inputs), _matrix_at(tape, position, n_rows, width)
-        for i in range(n_rows):
-            for j in range(width):
-                total = _ZERO
-                for k in range(n_inputs):
-                    total += x[i, k] * weight[j, k]
-                z[i, j] = total
-        activate(z, weights[layout[layer, 1] : layout[layer, 1] + width], layout[layer, 3])
-        x, position = z, position + z.size
-    return x
+        weight_start, bias_start, width = layout[layer, 0], layout[layer, 1], layout[layer, 2]
+        z = _matrix_at(tape, _tape_position(layout, layer, n_rows), n_rows, width)
+        _fill_rows(z, weights[bias_start:])
+        add_product(z, x, _matrix_at(weights, weight_start, width, x.shape[1]).T, mixed_precision)
+        activate(z, layout[layer, 3])
+        x = z
+    return x, tape
 
 
 @kernel
 def mlp_backward(
-    grads: np.ndarray, features: np.ndarray, weights: np.ndarray, layout: np.ndarray, tape: np.ndarray, grad: np.ndarray
+    features: np.ndarray,
+    weights: np.ndarray,
+    layout: np.ndarray,
+    mixed_precision: bool,
+    tape: np.ndarray,
+    grads: np.ndarray,
+    grad: np.ndarray,
+    of_inputs: bool,
 ) -> np.ndarray:
-    """From ``grad`` at the output of ``mlp``, fill in ``grads`` (zeros laid out like ``weights``), and give the inputs'."""
-    n_rows, position = len(features), len(tape)
+    """From ``grad`` at the output of ``mlp``, add the weights' gradient to ``grads``, or else return that ``of_inputs``."""
+    n_rows = len(features)
     for layer in range(len(layout) - 1, -1, -1):
-        n_inputs, width = layout[layer - 1, 2] if layer else features.shape[1], layout[layer, 2]
-        position -= n_rows * width
-        x = _matrix_at(tape, position - n_rows * n_inputs, n_rows, n_inputs) if layer else features
-        bias_grad = grads[layout[layer, 1] : layout[layer, 1] + width]
-        activate_backward(grad, _matrix_at(tape, position, n_rows, width), layout[layer, 3], bias_grad)
-        weight = _matrix_at(weights, layout[layer, 0], width, n_inputs)
-        weight_grad = _matrix_at(grads, layout[layer, 0], width, n_inputs)
-        x_grad = np.zeros((n_rows, n_inputs), np.float32)
-        for i in range(n_rows):
-            for j in range(width):
-                factor = grad[i, j]
-                for k in range(n_inputs):
-                    weight_grad[j, k] += factor * x[i, k]
-                    x_grad[i, k] += factor * weight[j, k]
-        grad = x_grad
+        weight_start, bias_start, width = layout[layer, 0], layout[layer, 1], layout[layer, 2]
+        x = _matrix_at(tape, _tape_position(layout, layer - 1, n_rows), n_rows, layout[layer - 1, 2]) if layer else features
+        activate_backward(grad, _matrix_at(tape, _tape_position(layout, layer, n_rows), n_rows, width), layout[layer, 3])
+        if not of_inputs:
+            _add_rows(grads[bias_start:], grad)
+            add_product(_matrix_at(grads, weight_start, width, x.shape[1]), grad.T, x, mixed_precision)
+        if layer or of_inputs:
+            x_grad = aligned_matrix(n_rows, x.shape[1])
+            x_grad.fill(0)
+            add_product(x_grad, grad, _matrix_at(weights, weight_start, width, x.shape[1]), mixed_precision)
+            grad = x_grad
     return grad

@@ -1,87 +1,130 @@
 """What an actor-critic MLP policy computes, run on its own weights without its modules."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 from sb3_contrib.common.maskable.distributions import MaskableCategoricalDistribution
 from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import MlpExtractor
 
-from sb3_silfd.common.fast.distributions import Categorical, Gaussian
+from sb3_silfd.common.fast.distributions import UNBOUNDED, Categorical, Gaussian, Masks, TorchDistribution
+from sb3_silfd.common.fast.features import Features
 from sb3_silfd.common.fast.flat import FlatParameters
-from sb3_silfd.common.fast.layers import Features, Stack, has_only, has_plain_features, stack_of
-from sb3_silfd.common.fast.tower import Backward, Tower
+from sb3_silfd.common.fast.layers import NoKernel, check_tensors, stack_of
+from sb3_silfd.common.fast.tower import Tower
+
+
+class Batch(NamedTuple):
+    """What a policy makes of some observations and actions. The arrays have shape (B,), and are not to be edited."""
+
+    #: Empty if the critic was left out
+    values: np.ndarray
+    log_probs: np.ndarray
+    entropies: np.ndarray
+    #: For whoever made the batch: takes the gradients of the three arrays back to the weights
+    backward: Callable[..., Any]
 
 
 class Network:
     """
-    What an ``"MlpPolicy"`` computes. Build it with ``of``; it is valid until a module or tensor of the policy is replaced.
+    What an MLP policy computes. It is valid until a module or tensor of the policy is replaced.
 
-    :param policy: The policy, whose parameters become views of one vector
-    :param actor: The layers of its actor
-    :param critic: The layers of its critic
+    :param policy: An actor-critic policy, whose parameters become views of one vector
+    :raises NoKernel: For anything but plain float32 MLPs on the CPU
     """
 
-    def __init__(self, policy: Any, actor: Stack, critic: Stack):
+    def __init__(self, policy: BasePolicy):
+        extractor, towers, kind = policy.features_extractor, policy.mlp_extractor, type(policy.action_dist)
+        self.features = Features(policy)
+        if not (extractor is policy.pi_features_extractor is policy.vf_features_extractor):
+            raise NoKernel("the actor and the critic have separate features extractors")
+        if getattr(policy, "use_sde", False):
+            raise NoKernel("there are no kernels for gSDE")
+        if type(towers) is not MlpExtractor:
+            raise NoKernel(f"there are no kernels for a {type(towers).__name__}")
+        actor = stack_of(extractor.features_dim, towers.policy_net, policy.action_net)  # type: ignore[arg-type]
+        critic = stack_of(extractor.features_dim, towers.value_net, policy.value_net)  # type: ignore[arg-type]
+        log_std: Any = [policy.log_std] if kind is DiagGaussianDistribution else []
+        check_tensors(policy, [actor, critic], *log_std)
+        if len(critic[-1][0].bias) != 1 or (log_std and log_std[0].shape != actor[-1][0].bias.shape):
+            raise NoKernel("an output layer has the wrong width")
+
         self.flat = FlatParameters(list(policy.parameters()))
         self.actor, self.critic = Tower(actor, self.flat), Tower(critic, self.flat)
-        self.features = Features(policy)
+        self._fallback = TorchDistribution(policy.action_dist, *log_std)
+        self._distribution: Gaussian | Categorical | TorchDistribution = self._fallback
+        if log_std:
+            self._log_std_index, self._log_std_segment = self.flat.index[log_std[0]], self.flat.segment(log_std[0])
+            self._distribution = Gaussian(self.flat.weights[self._log_std_segment])
+        elif kind in (CategoricalDistribution, MaskableCategoricalDistribution):
+            self._distribution = Categorical()
 
-        #: None for the distributions that have no counterpart here
-        self.distribution: Gaussian | Categorical | None = None
-        self.clipped_distribution: Gaussian | None = None
-        if type(policy.action_dist) is DiagGaussianDistribution:
-            self.log_std_index = self.flat.index[policy.log_std]
-            self.log_std_grad = self.flat.grad_views[self.log_std_index].numpy()
-            log_std, space = policy.log_std.detach().numpy(), policy.action_space
-            bounds = np.array([space.low, space.high], np.float32).reshape(2, len(log_std))
-            self.distribution, self.clipped_distribution = Gaussian(log_std), Gaussian(log_std, bounds)
-        elif type(policy.action_dist) in (CategoricalDistribution, MaskableCategoricalDistribution):
-            self.distribution = Categorical()
+    def act(self, features: np.ndarray, deterministic: bool, masks: Masks) -> tuple[np.ndarray, np.ndarray]:
+        """Actions and their log-probabilities."""
+        output = self.actor.infer(features)
+        return self._distribution.act(output, deterministic, masks) or self._fallback.act(output, deterministic, masks)
 
-    @classmethod
-    def of(cls, policy: Any) -> "Network | None":
-        """The network of a plain float32 MLP policy on the CPU, and None for any other."""
-        extractor = policy.features_extractor
-        if (
-            not has_plain_features(policy)
-            or not (extractor is policy.pi_features_extractor is policy.vf_features_extractor)
-            or type(policy.mlp_extractor) is not MlpExtractor
-        ):
-            return None
-        actor = stack_of(extractor.features_dim, policy.mlp_extractor.policy_net, policy.action_net)
-        critic = stack_of(extractor.features_dim, policy.mlp_extractor.value_net, policy.value_net)
-        log_std = [policy.log_std] if type(policy.action_dist) is DiagGaussianDistribution else []
-        # Other parameters mean tied weights, gSDE or additions by the user
-        if actor is None or critic is None or not has_only(policy, [actor, critic], *log_std):
-            return None
-        if log_std and policy.log_std.shape != actor[-1][0].bias.shape:
-            return None
-        with th.inference_mode(False):
-            return cls(policy, actor, critic)
-
-    def gradient(
+    def evaluate(
         self,
-        actor: tuple[Backward, np.ndarray | None],
-        critic: tuple[Backward, np.ndarray | None],
-        log_std_grad: np.ndarray | None,
-    ) -> th.Tensor:
+        features: np.ndarray,
+        actions: np.ndarray,
+        masks: Masks,
+        mixed_precision: bool,
+        bounds: np.ndarray = UNBOUNDED,
+        critic: bool = True,
+    ) -> Batch:
         """
-        The gradient of the flat parameter vector. None stands for an output that the loss does not use.
+        The batch's ``backward`` takes a flat vector to add to, and the three gradients, of which any may be None.
 
-        :param actor: The actor's backward pass and the gradient of its output
-        :param critic: The same for the critic
-        :param log_std_grad: The gradient of ``log_std``
+        It returns which parameters they reach, as torch's optimizers skip the others.
+
+        :param bounds: Lower and upper bounds (2, A) to which Gaussian samples were clipped, if that is to count
         """
-        if self.flat.leaf.grad is None:
-            self.flat.reached.fill(False)
-        self.flat.grads.fill(0)
-        for tower, (backward, grad) in ((self.actor, actor), (self.critic, critic)):
-            if grad is not None:
-                backward(grad)
-                self.flat.reached |= tower.owned
-        if log_std_grad is not None:
-            self.log_std_grad[:] = log_std_grad
-            self.flat.reached[self.log_std_index] = True
-        return th.from_numpy(self.flat.grads.copy())
+        # Acting is in float32, and a narrow Gaussian would turn any difference from it into a ratio that PPO clips
+        output, actor_backward = self.actor(features, mixed_precision, exact_output=True)
+        evaluation = self._distribution.evaluate(output, actions, masks, bounds) or self._fallback.evaluate(
+            output, actions, masks, bounds
+        )
+        values, critic_backward = self.critic(features if critic else features[:0], mixed_precision)
+
+        def backward(
+            grads: np.ndarray,
+            value_grad: np.ndarray | None,
+            log_prob_grad: np.ndarray | None,
+            entropy_grad: np.ndarray | None,
+            train_log_std: bool = True,
+        ) -> np.ndarray:
+            reached = np.zeros(len(self.flat.parameters), np.bool_)
+            if log_prob_grad is not None or entropy_grad is not None:
+                given = [np.zeros(len(output), np.float32) if grad is None else grad for grad in (log_prob_grad, entropy_grad)]
+                output_grad, log_std_grad = evaluation.backward(*given)
+                actor_backward(output_grad, grads)
+                reached |= self.actor.owned
+                if log_std_grad is not None and train_log_std:
+                    grads[self._log_std_segment] += log_std_grad
+                    reached[self._log_std_index] = True
+            if value_grad is not None:
+                critic_backward(value_grad.reshape(values.shape).copy(), grads)
+                reached |= self.critic.owned
+            return reached
+
+        return Batch(values.ravel(), evaluation.log_prob, evaluation.entropy, backward)
+
+
+class Node(th.autograd.Function):
+    """Attaches ``results``, which are already computed, to the graph. ``gradient`` takes theirs, and gives the ``inputs``'."""
+
+    @staticmethod
+    def forward(ctx: Any, results: tuple[np.ndarray, ...], gradient: Callable[..., Any], *inputs: th.Tensor) -> Any:
+        ctx.set_materialize_grads(False)
+        ctx.gradient = gradient
+        return tuple(map(th.from_numpy, results))
+
+    @staticmethod
+    def backward(ctx: Any, *grads: th.Tensor | None) -> Any:
+        if th.is_grad_enabled():
+            raise RuntimeError("The kernels of the fast path have no gradients of gradients")
+        return None, None, *ctx.gradient(*[None if grad is None else grad.contiguous().numpy() for grad in grads])

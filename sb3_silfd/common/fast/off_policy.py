@@ -5,95 +5,116 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.policies import BasePolicy, ContinuousCritic
+from stable_baselines3.common.policies import BaseModel, BasePolicy, ContinuousCritic
 from stable_baselines3.common.preprocessing import get_action_dim
+from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
+from stable_baselines3.dqn.policies import MultiInputPolicy as MultiInputDQNPolicy
 from stable_baselines3.td3.policies import Actor, TD3Policy
+from stable_baselines3.td3.policies import MultiInputPolicy as MultiInputTD3Policy
 from torch import nn
 
-from sb3_silfd.common.fast import kernels
-from sb3_silfd.common.fast.autograd import Node
+from sb3_silfd.common.fast.features import Features
 from sb3_silfd.common.fast.flat import FlatParameters
-from sb3_silfd.common.fast.layers import Features, Stack, has_only, has_plain_features, stack_of
+from sb3_silfd.common.fast.layers import NoKernel, Stack, check_tensors, stack_of
+from sb3_silfd.common.fast.network import Node
 from sb3_silfd.common.fast.optimizer import FlatStepper, trains_alike
-from sb3_silfd.common.fast.snapshot import Snapshot, has_inner_hooks
+from sb3_silfd.common.fast.products import kernel
+from sb3_silfd.common.fast.snapshot import Snapshot
 from sb3_silfd.common.fast.tower import Backward, Tower
-from sb3_silfd.common.trainable import Trainable
+from sb3_silfd.common.trainable import L2_CENTER, Trainable
 from sb3_silfd.utils.observations import Observations
 
 
 def _stacks(module: Any) -> list[Stack]:
-    """The MLPs that make up ``module``, or none if it is or has anything else."""
-    if type(module) not in (QNetwork, Actor, ContinuousCritic) or not has_plain_features(module):
-        return []
-    n_inputs = module.features_extractor.features_dim
+    """The MLPs that make up ``module``. It raises ``NoKernel`` if that is or has anything else."""
+    if type(module) not in (QNetwork, Actor, ContinuousCritic):
+        raise NoKernel(f"there are no kernels for a {type(module).__name__}")
+    n_inputs = Features(module).n_features
     if type(module) is ContinuousCritic:
-        found = [stack_of(n_inputs + get_action_dim(module.action_space), body) for body in module.q_networks]
+        stacks = [stack_of(n_inputs + get_action_dim(module.action_space), body) for body in module.q_networks]
     else:
-        found = [stack_of(n_inputs, module.mu if type(module) is Actor else module.q_net)]
-    stacks = [stack for stack in found if stack is not None]
-    return stacks if len(stacks) == len(found) and has_only(module, stacks) else []
+        stacks = [stack_of(n_inputs, module.mu if type(module) is Actor else module.q_net)]
+    check_tensors(module, stacks)
+    return stacks
+
+
+@kernel
+def _add_pull(target: np.ndarray, weights: np.ndarray, center: np.float32, factor: np.float32) -> None:
+    for i in range(len(target)):
+        target[i] += factor * (weights[i] - center)
 
 
 class FusedNetwork:
     """
-    Is called like ``module``, and runs on its weights. To autograd these are a single parameter.
+    Is called like ``module``, and runs on its weights.
 
     :param module: A ``QNetwork``, ``Actor`` or ``ContinuousCritic``, whose parameters become views of one vector
+    :param mixed_precision: Allow bfloat16 in wide products
     """
 
-    def __init__(self, module: nn.Module):
+    def __init__(self, module: BaseModel, mixed_precision: bool):
         self.flat = FlatParameters(list(module.parameters()))
-        self.flat.reached.fill(True)
+        #: Stands for all the weights in autograd's graph. A backward pass that asks for it adds to ``grads``.
+        self.leaf = nn.Parameter(th.from_numpy(self.flat.weights))
+        self.grads: np.ndarray | None = None
         self._features, self._towers = Features(module), [Tower(stack, self.flat) for stack in _stacks(module)]
+        self._mixed_precision = mixed_precision
 
-    def __call__(self, obs: th.Tensor, actions: th.Tensor | None = None) -> Any:
-        outputs = tuple(self._run(tower, obs, actions) for tower in self._towers)
+    def __call__(self, obs: PyTorchObs, actions: th.Tensor | None = None) -> Any:
+        outputs = self._run(self._towers, obs, actions)
         return outputs[0] if actions is None else outputs
 
-    def q1_forward(self, obs: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        return self._run(self._towers[0], obs, actions)
+    def q1_forward(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
+        return self._run(self._towers[:1], obs, actions)[0]
 
-    def _run(self, tower: Tower, obs: th.Tensor, actions: th.Tensor | None) -> th.Tensor:
+    def infer(self, obs: Observations) -> np.ndarray:
+        return self._towers[0].infer(self._features(obs))
+
+    def _run(self, towers: list[Tower], obs: PyTorchObs, actions: th.Tensor | None) -> tuple[th.Tensor, ...]:
         inputs = self._features(obs)
         if actions is not None:
-            joined = kernels.aligned_matrix(len(inputs), inputs.shape[1] + actions.shape[1])
-            inputs = np.concatenate([inputs, actions.detach().numpy()], axis=1, out=joined)
-        output, backward = tower(inputs)
+            inputs = np.concatenate([inputs, actions.detach().numpy()], axis=1, dtype=np.float32)
         if not th.is_grad_enabled():
-            return th.from_numpy(output)
-        (result,) = Node.apply(self.flat.leaf, (output,), partial(self._weight_gradient, backward))
-        if actions is None or not actions.requires_grad:
-            return result
-        # As a node of its own, each of the two gradients is worked out only when it is asked for
-        return result + Node.apply(actions, (np.zeros_like(output),), partial(self._action_gradient, backward))[0]
+            return tuple(th.from_numpy(tower.infer(inputs, self._mixed_precision)) for tower in towers)
+        outputs, backwards = zip(*(tower(inputs, self._mixed_precision) for tower in towers), strict=True)
+        differentiated = [actions] if actions is not None and actions.requires_grad else []
+        return Node.apply(outputs, partial(self._gradient, backwards, bool(differentiated)), self.leaf, *differentiated)
 
-    def _weight_gradient(self, backward: Backward, grad: np.ndarray) -> th.Tensor:
-        self.flat.grads.fill(0)
-        backward(grad.copy())
-        return th.from_numpy(self.flat.grads.copy())
-
-    def _action_gradient(self, backward: Backward, grad: np.ndarray) -> th.Tensor:
-        return th.from_numpy(backward(grad.copy(), of_inputs=True)[:, self._features.n_features :])
+    def _gradient(self, backwards: list[Backward], of_actions: bool, *grads: np.ndarray | None) -> list[th.Tensor | None]:
+        used = [(backward, grad) for backward, grad in zip(backwards, grads, strict=True) if grad is not None]
+        if self.grads is not None:
+            for backward, grad in used:
+                backward(grad.copy(), self.grads)
+        if not of_actions:
+            return [None]
+        return [None, th.from_numpy(sum(backward(grad.copy())[:, self._features.n_features :] for backward, grad in used))]
 
 
 class FusedTrainable(Trainable):
     """The implementation for plain MLPs, which runs kernels on one flat vector of weights."""
 
-    def __init__(self, module: nn.Module, optimizer: th.optim.Optimizer, target: nn.Module):
+    _network: FusedNetwork
+
+    def __init__(self, module: BaseModel, optimizer: th.optim.Optimizer, target: BaseModel, mixed_precision: bool):
         super().__init__(module, optimizer, target)
-        self._network, self.target = network, fused_target = FusedNetwork(module), FusedNetwork(target)
-        self._flat, self._stepper = network.flat, FlatStepper(network.flat, optimizer)
-        self._weights = [[network.flat.leaf], [fused_target.flat.leaf]]
+        self._network, self.target = network, fused_target = [FusedNetwork(net, mixed_precision) for net in (module, target)]
+        self._stepper, self._everything = FlatStepper(network.flat, optimizer), np.ones(len(network.flat.parameters), np.bool_)
+        self._weights = [[network.leaf], [fused_target.leaf]]
 
-    def _leaves(self) -> list[th.Tensor]:
-        return [self._flat.leaf]
-
-    def _follow_gradient(self, parameters: list[th.Tensor], max_grad_norm: float | None) -> None:
-        with self._stepper.attached(max_grad_norm):
-            self.optimizer.step()
-        self._flat.scatter_grad()
+    def step(self, loss: th.Tensor, l2_weight: float = 0.0, max_grad_norm: float | None = None) -> None:
+        network, grads = self._network, self._stepper.grads
+        grads.fill(0)
+        # Only now are the weights' gradients wanted, and not when another network's loss passes through this one
+        network.grads = grads
+        try:
+            loss.backward(inputs=[network.leaf])
+        finally:
+            network.grads = None
+        if l2_weight:
+            _add_pull(grads, network.flat.weights, np.float32(L2_CENTER), np.float32(2 * l2_weight))
+        self._stepper.step(self._everything, max_grad_norm)
 
 
 def _optimizers(policy: Any) -> dict[str, th.optim.Optimizer]:
@@ -108,20 +129,21 @@ class Networks:
     The networks of an off-policy algorithm's policy as ``Trainable``s: all fused, or else all plain.
 
     :param policy: Its weights may be edited in place. After any other change, ``is_current`` is false.
+    :param mixed_precision: Allow bfloat16 in wide products
     """
 
     q_net: Trainable
     actor: Trainable
     critic: Trainable
 
-    def __init__(self, policy: BasePolicy):
+    def __init__(self, policy: BasePolicy, mixed_precision: bool = True):
         self._policy, self.optimizers = policy, _optimizers(policy)
         self._trained = {name: list(getattr(policy, name).parameters()) for name in self.optimizers}
         self._trained_alike = self._trains_alike()
         obstacle = self._obstacle()
         self._is_fused = obstacle is None
         self.fast_path = "on" if self._is_fused else f"off: {obstacle}"
-        implementation: Any = FusedTrainable if self._is_fused else Trainable
+        implementation: Any = partial(FusedTrainable, mixed_precision=mixed_precision) if self._is_fused else Trainable
         with th.inference_mode(False):
             for name, optimizer in self.optimizers.items():
                 setattr(self, name, implementation(getattr(policy, name), optimizer, getattr(policy, f"{name}_target", None)))
@@ -135,15 +157,17 @@ class Networks:
         """Why the kernels cannot stand in for the policy's networks, if there is a reason."""
         policy = self._policy
         # A subclass may override, and a hook may change, any step that the kernels would skip
-        if type(policy) not in (DQNPolicy, TD3Policy):
+        if type(policy) not in (DQNPolicy, MultiInputDQNPolicy, TD3Policy, MultiInputTD3Policy):
             return f"there are no kernels for a {type(policy).__name__}"
-        if has_inner_hooks(policy):
-            return "a module has a hook"
+        if interception := Snapshot(policy).interception:
+            return interception
         if not self._trained_alike:
             return "a parameter is frozen, has a hook on its gradient, or is not in its network's optimizer"
-        for name, module in policy.named_children():
-            if not _stacks(module):
-                return f"`{name}` is not a float32 MLP on the CPU with ReLU or Tanh"
+        try:
+            for module in policy.children():
+                _stacks(module)
+        except NoKernel as error:
+            return str(error)
         return None
 
     def _trains_alike(self) -> bool:
@@ -162,8 +186,9 @@ class Networks:
 
     def act(self, obs: Observations) -> np.ndarray:
         """The policy's actions as indices or in [-1, 1], without the checks of ``predict``, which outweigh a small network."""
-        with th.no_grad():
-            if not self._is_fused:
+        if not self._is_fused:
+            with th.no_grad():
                 return self._policy._predict(obs_as_tensor(obs, self._policy.device)).cpu().numpy()
-            tensor = th.as_tensor(obs)
-            return self.q_net(tensor).numpy().argmax(axis=1) if "q_net" in self.optimizers else self.actor(tensor).numpy()
+        if "q_net" in self.optimizers:
+            return self.q_net._network.infer(obs).argmax(axis=1)  # type: ignore[attr-defined]
+        return self.actor._network.infer(obs)  # type: ignore[attr-defined]

@@ -1,25 +1,32 @@
 """Steps of an ordinary torch optimizer, taken on the flat parameter vector in one pass."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch as th
 
 from sb3_silfd.common.fast.flat import FlatParameters
-from sb3_silfd.common.fast.kernels import kernel
+from sb3_silfd.common.fast.products import kernel
 
 # The running averages of the optimizers that have a kernel, by their names in the state dict
-_AVERAGES: dict[type, tuple[str, ...]] = {th.optim.Adam: ("exp_avg", "exp_avg_sq"), th.optim.RMSprop: ("square_avg",)}
-_OPTIONS_WITHOUT_KERNEL = ("weight_decay", "amsgrad", "maximize", "momentum", "centered", "capturable", "differentiable")
+_ADAM_AVERAGES = ("exp_avg", "exp_avg_sq")
+_AVERAGES = {th.optim.Adam: _ADAM_AVERAGES, th.optim.AdamW: _ADAM_AVERAGES, th.optim.RMSprop: ("square_avg",)}
+_OPTIONS_WITHOUT_KERNEL = ("amsgrad", "maximize", "momentum", "centered", "capturable", "differentiable")
+# The averages of a dead unit would decay to subnormal numbers, at which some CPUs are very slow
+_ZERO, _NEGLIGIBLE = np.float32(0), np.float32(1e-30)
+_SUMMED_AT_ONCE = 1024
 
 
 @kernel
 def _clip_norm(grads: np.ndarray, max_norm: float) -> None:
     """``clip_grad_norm_``"""
     total = 0.0
-    for i in range(len(grads)):
-        total += np.float64(grads[i]) * grads[i]
+    for start in range(0, len(grads), _SUMMED_AT_ONCE):
+        block, block_total = grads[start : start + _SUMMED_AT_ONCE], _ZERO
+        for i in range(len(block)):
+            block_total += block[i] * block[i]
+        total += block_total
     factor = np.float32(max_norm / (np.sqrt(total) + 1e-6))
     if not factor >= 1:
         for i in range(len(grads)):
@@ -35,12 +42,14 @@ def _adaptive_step(
     steps: np.ndarray,
     starts: np.ndarray,
     reached: np.ndarray,
-    settings: tuple[float, float, float, float],
+    settings: tuple[float, float, float, float, float],
     is_adam: bool,
+    is_decoupled: bool,
 ) -> None:
-    """Adam, or else RMSprop, which is Adam with ``beta1 = 0`` and no bias correction."""
-    lr, beta1, beta2, eps = settings
+    """Adam or AdamW, or else RMSprop, which is Adam with ``beta1 = 0`` and no bias correction."""
+    lr, beta1, beta2, eps, decay = settings
     keep1, take1, keep2, take2 = np.float32(beta1), np.float32(1 - beta1), np.float32(beta2), np.float32(1 - beta2)
+    keep, pull = (np.float32(1 - lr * decay), _ZERO) if is_decoupled else (np.float32(1), np.float32(decay))
     for index in range(len(steps)):
         if reached[index]:
             steps[index] += 1
@@ -48,10 +57,10 @@ def _adaptive_step(
             correction = np.float32((1 - beta2 ** steps[index]) ** -0.5 if is_adam else 1.0)
             # An unsigned index needs no check for wrapping around, so the loop vectorises
             for i in range(np.uint64(starts[index]), np.uint64(starts[index + 1])):
-                mean = keep1 * means[i] + take1 * grads[i]
-                square = keep2 * squares[i] + take2 * grads[i] * grads[i]
-                means[i], squares[i] = mean, square
-                weights[i] -= step_size * mean / (np.sqrt(square) * correction + np.float32(eps))
+                grad = grads[i] + pull * weights[i]
+                mean, square = keep1 * means[i] + take1 * grad, keep2 * squares[i] + take2 * grad * grad
+                means[i], squares[i] = _ZERO if abs(mean) < _NEGLIGIBLE else mean, _ZERO if square < _NEGLIGIBLE else square
+                weights[i] = keep * weights[i] - step_size * mean / (np.sqrt(square) * correction + np.float32(eps))
 
 
 def trains_alike(optimizer: th.optim.Optimizer, parameters: list[th.nn.Parameter]) -> bool:
@@ -82,9 +91,9 @@ def torch_fused_steps(optimizer: th.optim.Optimizer) -> Iterator[None]:
 
 class FlatStepper:
     """
-    Lets an optimizer over separate parameters follow the gradient of their flat vector.
+    Takes the steps of an optimizer over separate parameters, along a gradient that is laid out as their flat vector.
 
-    The optimizer stays the owner of its settings and state, so its ``state_dict`` is the usual one. Plain Adam and
+    The optimizer stays the owner of its settings and state, so its ``state_dict`` is the usual one. Adam, AdamW and
     RMSprop run as one kernel, on state tensors that are views of flat vectors. Any other takes its own step.
 
     :param flat: The parameters
@@ -93,39 +102,42 @@ class FlatStepper:
 
     def __init__(self, flat: FlatParameters, optimizer: th.optim.Optimizer):
         self.flat, self.optimizer = flat, optimizer
+        #: The gradient that the next step follows
+        self.grads = flat.zeros()
+        self._grad_views = flat.views(self.grads)
         self._states: list[dict[str, th.Tensor]] = []
-        if type(optimizer) in _AVERAGES:
-            (self._means, means), (self._squares, squares) = flat.new_vector(), flat.new_vector()
-            self._steps = np.zeros(len(flat.parameters), np.float32)
-            names = _AVERAGES[type(optimizer)]
-            for index, averages in enumerate(zip(means, squares, strict=True)):
+        if names := _AVERAGES.get(type(optimizer)):
+            self._means, self._squares, self._steps = flat.zeros(), flat.zeros(), np.zeros(len(flat.parameters), np.float32)
+            for index, averages in enumerate(zip(flat.views(self._means), flat.views(self._squares), strict=True)):
                 step = th.from_numpy(self._steps[index, ...])
                 self._states.append({"step": step, **dict(zip(names, averages[-len(names) :], strict=True))})
 
-    @contextmanager
-    def attached(self, max_grad_norm: float | None) -> Iterator[None]:
-        """Redirect the optimizer's ``step`` and ``zero_grad`` to the flat vector. Given a norm, steps clip to it."""
-        attributes = vars(self.optimizer)
-        # A learning rate scheduler from torch puts its own `step` on the instance
-        shadowed: dict[str, object] = {name: attributes[name] for name in ("step", "zero_grad") if name in attributes}
-        self._own_step: Callable[[], object] = self.optimizer.step
-        self._use_kernel = not shadowed and self._has_kernel()
-        self._max_grad_norm, self._state_is_adopted = max_grad_norm, False
-        attributes.update(step=self._step, zero_grad=self._zero_grad)
-        try:
-            yield
-        finally:
-            del attributes["step"], attributes["zero_grad"]
-            attributes.update(shadowed)
+    def step(self, reached: np.ndarray, max_grad_norm: float | None) -> None:
+        """Clip the gradient, hand it to the parameters that it has ``reached``, and move those."""
+        if max_grad_norm is not None:
+            _clip_norm(self.grads, float(max_grad_norm))
+        for parameter, view, is_reached in zip(self.flat.parameters, self._grad_views, reached.tolist(), strict=True):
+            if parameter.grad is not (grad := view if is_reached else None):
+                parameter.grad = grad
+        if not self._has_kernel():
+            self.optimizer.step()
+            return
+        self._adopt_state()
+        group = self.optimizer.param_groups[0]
+        is_adam, is_decoupled = "betas" in group, group.get("decoupled_weight_decay", type(self.optimizer) is th.optim.AdamW)
+        betas = group["betas"] if is_adam else (0.0, group["alpha"])
+        settings = tuple(map(float, (group["lr"], *betas, group["eps"], group["weight_decay"])))
+        vectors = self.flat.weights, self.grads, self._means, self._squares, self._steps
+        _adaptive_step(*vectors, self.flat.starts, reached, settings, is_adam, is_decoupled)
 
     def _has_kernel(self) -> bool:
-        optimizer, group = self.optimizer, self.optimizer.param_groups[0]
+        optimizer = self.optimizer
         return (
-            type(optimizer) in _AVERAGES
+            bool(self._states)
             and len(optimizer.param_groups) == 1
-            and list(map(id, group["params"])) == list(map(id, self.flat.parameters))
-            and not any(map(group.get, _OPTIONS_WITHOUT_KERNEL))
-            and not (optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+            and not any(map(optimizer.param_groups[0].get, _OPTIONS_WITHOUT_KERNEL))
+            # A learning rate scheduler from torch puts its own `step` on the instance
+            and not ("step" in vars(optimizer) or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
         )
 
     def _adopt_state(self) -> None:
@@ -133,37 +145,5 @@ class FlatStepper:
         for parameter, views in zip(self.flat.parameters, self._states, strict=True):
             state = self.optimizer.state[parameter]
             for name, view in views.items():
-                value = state.get(name, 0.0)
-                if value is not view:
-                    state[name] = view.copy_(th.as_tensor(value))
-        self._state_is_adopted = True
-
-    def _zero_grad(self, set_to_none: bool = True) -> None:
-        if set_to_none:
-            self.flat.leaf.grad = None
-        elif self.flat.leaf.grad is not None:
-            self.flat.leaf.grad.zero_()
-
-    def _step(self) -> None:
-        if self.flat.leaf.grad is None:
-            return
-        grads = self.flat.leaf.grad.numpy()
-        if self._max_grad_norm is not None:
-            _clip_norm(grads, float(self._max_grad_norm))
-        if self._use_kernel:
-            self._kernel_step(grads)
-        else:
-            self.flat.scatter_grad()
-            self._own_step()
-            self.flat.drop_scattered_grad()
-
-    def _kernel_step(self, grads: np.ndarray) -> None:
-        if not self._state_is_adopted:
-            self._adopt_state()
-        flat, group = self.flat, self.optimizer.param_groups[0]
-        is_adam = type(self.optimizer) is th.optim.Adam
-        beta1, beta2 = group["betas"] if is_adam else (0.0, group["alpha"])
-        settings = (float(group["lr"]), float(beta1), float(beta2), float(group["eps"]))
-        _adaptive_step(
-            flat.weights, grads, self._means, self._squares, self._steps, flat.starts, flat.reached, settings, is_adam
-        )
+                if state.get(name) is not view:
+                    state[name] = view.copy_(th.as_tensor(state.get(name, 0.0)))

@@ -1,11 +1,11 @@
 """``DummyVecEnv`` without the cost of ``deepcopy`` on values that cannot change."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 from stable_baselines3.common.vec_env.util import dict_to_obs
@@ -20,7 +20,7 @@ def _copy_info(info: dict[str, Any]) -> dict[str, Any]:
 
 
 class FastDummyVecEnv(DummyVecEnv):
-    """``DummyVecEnv`` with the same results. It adds no state."""
+    """``DummyVecEnv`` with the same results. Pass it to ``make_vec_env`` as ``vec_env_cls``."""
 
     buf_obs: Any
 
@@ -47,16 +47,12 @@ class FastDummyVecEnv(DummyVecEnv):
         return dict_to_obs(self.observation_space, type(self.buf_obs)((key, obs.copy()) for key, obs in self.buf_obs.items()))
 
 
-@contextmanager
-def fast_stepping(env: VecEnv | None) -> Iterator[None]:
-    """Make the plain ``DummyVecEnv`` at the bottom of ``env``, if there is one, a ``FastDummyVecEnv`` for the block."""
-    innermost = None if env is None else env.unwrapped
-    if type(innermost) is not DummyVecEnv:
-        yield
-        return
-    # The user and the wrappers hold this very object, so it changes its class rather than being replaced
-    innermost.__class__ = FastDummyVecEnv
-    try:
-        yield
-    finally:
-        innermost.__class__ = DummyVecEnv
+class FastEnvWrapping(BaseAlgorithm):
+    """Mixin for an algorithm: where SB3 would put an env into a ``DummyVecEnv``, it goes into a ``FastDummyVecEnv``."""
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        if not isinstance(env, VecEnv):
+            (wrapped,) = BaseAlgorithm._wrap_env(env, 0, monitor_wrapper).unwrapped.envs  # type: ignore[attr-defined]
+            env = FastDummyVecEnv([lambda: wrapped])
+        return BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
