@@ -17,7 +17,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
 from sb3_silfd.acting.archives import load_model, was_normalized
-from sb3_silfd.acting.env_view import Stage, raw_observation_space, stages, unknown_wrappers
+from sb3_silfd.acting.env_view import unknown_wrappers
+from sb3_silfd.data.vec_layers import Stage, raw_observation_space, stages
 from sb3_silfd.utils.observations import Observations, map_keyed, map_observations, take_rows
 
 

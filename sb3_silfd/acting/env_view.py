@@ -13,7 +13,6 @@ from stable_baselines3.common.vec_env import (
     VecEnvWrapper,
     VecFrameStack,
     VecMonitor,
-    VecNormalize,
     VecTransposeImage,
     VecVideoRecorder,
     unwrap_vec_normalize,
@@ -22,53 +21,18 @@ from stable_baselines3.common.vec_env.stacked_observations import StackedObserva
 
 from sb3_silfd.acting.reward_feed import VecRewardFeed
 from sb3_silfd.data.episode import Episode
+from sb3_silfd.data.vec_layers import Stage, stages, wrappers_of
 from sb3_silfd.utils.observations import Observations, join_observations, map_keyed, take_rows
 
-Stage = VecNormalize | VecFrameStack | VecTransposeImage
 Bystander = VecMonitor | VecCheckNan | VecVideoRecorder | VecRewardFeed
 
 #: Statistics that weigh as many steps as this no longer move
 HELD_COUNT = 1e12
 
 
-def wrappers_of(env: object) -> list[VecEnvWrapper]:
-    """The vector wrappers of ``env``, innermost first."""
-    return [*wrappers_of(env.venv), env] if isinstance(env, VecEnvWrapper) else []
-
-
 def unknown_wrappers(env: object) -> list[VecEnvWrapper]:
     """The vector wrappers whose effect on observations and rewards is not known here."""
     return [wrapper for wrapper in wrappers_of(env) if not isinstance(wrapper, Stage | Bystander)]
-
-
-def stages(env: VecEnv) -> list[Stage]:
-    """The wrappers that demonstrations go through, innermost first. Any other that changes the space ends the search."""
-    found: list[Stage] = []
-    for wrapper in wrappers_of(env):
-        if isinstance(wrapper, Stage):
-            found.append(wrapper)
-        elif wrapper.observation_space != wrapper.venv.observation_space:
-            found.clear()
-    return found
-
-
-def base_env(env: VecEnv) -> VecEnv:
-    """The layer whose observations demonstrations hold: beneath normalisation, frame stacking and transposition."""
-    found = stages(env)
-    return found[0].venv if found else env
-
-
-def raw_observation_space(env: VecEnv) -> spaces.Space:
-    """The space of ``base_env(env)``, as it was before ``VecNormalize`` overwrote that of any image in a Dict."""
-    space, normalizer = base_env(env).observation_space, unwrap_vec_normalize(env)
-    if normalizer is None or not normalizer.norm_obs or not isinstance(space, spaces.Dict):
-        return space
-    parts = dict(space.spaces)
-    for key in normalizer.norm_obs_keys or ():
-        shape = parts[key].shape or ()
-        if len(shape) == 3 and parts[key] == spaces.Box(-normalizer.clip_obs, normalizer.clip_obs, shape):
-            parts[key] = spaces.Box(-np.inf, np.inf, shape)
-    return spaces.Dict(parts)
 
 
 class EnvView:

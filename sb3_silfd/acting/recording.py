@@ -11,9 +11,10 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_silfd.acting.driver import PolicyDriver, PolicySource
-from sb3_silfd.acting.env_view import stages, unknown_wrappers
+from sb3_silfd.acting.env_view import unknown_wrappers
 from sb3_silfd.data.episode import Episode, allow_taken_actions
 from sb3_silfd.data.fields import as_arrays
+from sb3_silfd.data.vec_layers import stages
 
 
 class EpisodeRecorder(gym.Wrapper):

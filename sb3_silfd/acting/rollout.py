@@ -11,8 +11,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_silfd.acting.collector import EpisodeCollector
 from sb3_silfd.acting.driver import PolicyDriver
-from sb3_silfd.acting.env_view import EnvView, wrappers_of
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.data.episode import Episode
+from sb3_silfd.data.vec_layers import wrappers_of
 from sb3_silfd.utils.observations import map_observations, named_arrays, take_rows
 
 

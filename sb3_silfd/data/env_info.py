@@ -79,9 +79,10 @@ def _time_limit(env: gym.Env) -> int | None:
 
 
 def _inspect_vec_env(env: Any) -> tuple[Any, Any, int | None]:
+    # These import torch, which reading a file does not need.
     from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-    from sb3_silfd.acting.env_view import base_env, raw_observation_space
+    from sb3_silfd.data.vec_layers import base_env, raw_observation_space
 
     if not isinstance(env, VecEnv):
         raise ValueError(f"env: expected an env id, a gymnasium env or a VecEnv, got {type(env).__name__}")

@@ -8,10 +8,11 @@ import torch as th
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_silfd.acting.driver import Policy, PolicyDriver, PolicySource, open_policy, own_wrappers
-from sb3_silfd.acting.env_view import EnvView, base_env
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.recording import run_episodes
 from sb3_silfd.data.env_info import EnvInfo
 from sb3_silfd.data.episode import Episode
+from sb3_silfd.data.vec_layers import base_env
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.utils.observations import Observations, take_rows
 

@@ -4,7 +4,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_silfd.acting.driver import Policy, PolicyDriver, own_wrappers
-from sb3_silfd.acting.env_view import stages
+from sb3_silfd.data.vec_layers import stages
 
 
 def has_standout(returns: np.ndarray) -> bool:

@@ -10,11 +10,12 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_silfd.acting.driver import PolicyDriver, open_policy
-from sb3_silfd.acting.env_view import EnvView, stages
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.rollout import roll_out
 from sb3_silfd.common.imitation_adapter import require_imitation
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
 from sb3_silfd.data.episode import Episode
+from sb3_silfd.data.vec_layers import stages
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.sil.cloning import BC_STEPS, clone, new_policy

@@ -3,17 +3,50 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 
 from sb3_silfd.data.env_info import EnvInfo
-from sb3_silfd.data.options import MAX_BYTES
 from sb3_silfd.data.summary import histogram, printable
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.utils.observations import n_rows
 from sb3_silfd.zoo import record_command
 from sb3_silfd.zoo.arguments import check_output, count, name_and_values
 from sb3_silfd.zoo.launch import check_env
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options of ``Demonstrations.load`` that say how to read a source."""
+    parser.add_argument(
+        "--columns",
+        metavar="FIELD=NAME",
+        type=_column,
+        nargs="+",
+        action="extend",
+        help="the source's own names, as in observations=x,v actions=push; observations.goal=g for a key; step= to ignore one",
+    )
+    parser.add_argument("--max-bytes", metavar="N", type=count, help="size limit (default: 8 GiB)")
+
+
+def reading_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """Those options of ``add_reading_arguments`` that were given, as plain keyword arguments of ``Demonstrations.load``."""
+    arguments = {name: getattr(args, name) for name in ("max_bytes",)}
+    for field, names in args.columns or ():
+        columns = arguments.setdefault("columns", {})
+        field, _, key = field.partition(".")
+        if key and isinstance(columns.setdefault(field, {}), dict):
+            columns[field][key] = names
+        else:
+            columns[field] = names
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _column(text: str) -> tuple[str, str | list[str] | None]:
+    if text.endswith("="):
+        return text[:-1], None
+    field, names = name_and_values(text)
+    return field, names[0] if len(names) == 1 else names
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,15 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (inspect, convert):
         sub.add_argument("sources", metavar="SOURCE", nargs="+", help="a file, a folder or a Minari id")
         sub.add_argument("--allow-pickle", action="store_true", help="read pickles, which can run any code")
-        sub.add_argument(
-            "--columns",
-            metavar="FIELD=NAME",
-            type=name_and_values,
-            nargs="+",
-            default=[],
-            help="as in observations=x,v actions=push",
-        )
-        sub.add_argument("--max-bytes", metavar="N", type=count, default=MAX_BYTES, help="size limit (default: 8 GiB)")
+        add_reading_arguments(sub)
 
     target = convert.add_mutually_exclusive_group(required=True)
     target.add_argument("-o", "--output", metavar="FILE", help="write this package's format, such as demos.npz")
@@ -63,8 +88,7 @@ def main(argv: list[str]) -> None:
 
 def _load(args: argparse.Namespace, env: str | None) -> Demonstrations:
     source = args.sources[0] if len(args.sources) == 1 else args.sources
-    columns = {field: names[0] if len(names) == 1 else names for field, names in args.columns}
-    return Demonstrations.load(source, env, args.allow_pickle, columns=columns, max_bytes=args.max_bytes)
+    return Demonstrations.load(source, env, args.allow_pickle, **reading_arguments(args))
 
 
 def _describe(demos: Demonstrations) -> None:

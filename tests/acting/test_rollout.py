@@ -8,8 +8,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMoni
 
 from sb3_silfd import BC, DDPGfD, DecisionTransformer, Demonstrations
 from sb3_silfd.acting.driver import PolicyDriver
-from sb3_silfd.acting.env_view import stages
 from sb3_silfd.acting.rollout import roll_out
+from sb3_silfd.data.vec_layers import stages
 from tests.cue_env import Cue
 
 SEEDS = [11, 500, 3, 3, 72, 9, 1234]
