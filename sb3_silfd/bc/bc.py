@@ -14,9 +14,11 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_silfd.acting.env_view import EnvView
-from sb3_silfd.common.demo_steps import DemoSteps
-from sb3_silfd.common.imitation_adapter import BC_ENT_COEF, Cloner, require_imitation
+from sb3_silfd.common.imitation_adapter import BC_BATCH_SIZE, BC_LEARNING_RATE, Cloner, Policy, require_imitation
 from sb3_silfd.common.offline import OfflineAlgorithm, Update
+from sb3_silfd.replay.demos import FittedDemos
+from sb3_silfd.replay.samplers import DemoSampler
+from sb3_silfd.utils.checks import as_number
 from sb3_silfd.utils.observations import Observations
 
 Online = TypeVar("Online", bound=OnPolicyAlgorithm)
@@ -26,8 +28,10 @@ class BC(OfflineAlgorithm):
     """
     Behavioural cloning (Pomerleau, 1991), trained by the ``imitation`` library. ``learn`` counts gradient steps.
 
-    :param demos: Anything that ``Demonstrations.load`` takes. Rewards are not needed, and are ignored.
-    :param ent_coef: Weight of the entropy bonus
+    :param demos: Anything that ``Demonstrations.load`` takes. Only ``best_fraction`` needs rewards.
+    :param learning_rate: By default it falls from 3e-3 to 0 in each call of ``learn``
+    :param ent_coef: Weight of the entropy bonus; by default 1e-3 for Box actions, and 0.1 for others
+    :param best_fraction: Clone only this share of the episodes, those with the highest returns. Trusted ones come on top.
     :param l2_coef: Weight of half the squared norm of the parameters. Raise it if the clone overfits.
     :param allow_pickle: Allow demonstration files that need unpickling, which can run arbitrary code
 
@@ -36,15 +40,16 @@ class BC(OfflineAlgorithm):
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = PPO.policy_aliases
     requires_rewards = False
+    policy: Policy
 
     def __init__(
         self,
         policy: str | type[BasePolicy],
         env: GymEnv | str | None,
         demos: Any = None,
-        learning_rate: float | Schedule = 1e-3,
-        batch_size: int = 256,
-        ent_coef: float = BC_ENT_COEF,
+        learning_rate: float | Schedule = BC_LEARNING_RATE,
+        batch_size: int = BC_BATCH_SIZE,
+        ent_coef: float | None = None,
         l2_coef: float = 0.0,
         allow_pickle: bool = False,
         policy_kwargs: dict[str, Any] | None = None,
@@ -53,17 +58,29 @@ class BC(OfflineAlgorithm):
         seed: int | None = None,
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
+        *,
+        best_fraction: float = 1.0,
     ):
         super().__init__(policy, env, learning_rate, batch_size, policy_kwargs, tensorboard_log, verbose, seed, device)
         self.ent_coef = ent_coef
         self.l2_coef = l2_coef
+        self.best_fraction = as_number("best_fraction", best_fraction, float)
+        if not 0 < self.best_fraction <= 1:
+            raise ValueError(f"best_fraction must be above 0 and at most 1, got {best_fraction}")
         if _init_setup_model:
             require_imitation()
             self._setup_model()
             self.set_demos(demos, allow_pickle)
 
-    def _make_update(self, steps: DemoSteps, view: EnvView) -> Update:
-        return partial(Cloner(self.policy, steps, view, self.batch_size, self.ent_coef, self.l2_coef).train, 1)
+    def _as_stored(self, demos: FittedDemos) -> FittedDemos:
+        if self.best_fraction < 1 and not demos.trusted and any(episode.rewards is None for episode in demos.episodes):
+            raise ValueError("best_fraction ranks the episodes by return, and these demonstrations lack rewards")
+        return demos
+
+    def _make_update(self, view: EnvView) -> Update:
+        sampler = DemoSampler(self.demo_store, self.best_fraction)
+        cloner = Cloner(self.policy, self.policy.optimizer, sampler, view, self.batch_size, self.ent_coef, self.l2_coef)
+        return partial(cloner.train, 1)
 
     def predict(
         self,

@@ -1,7 +1,7 @@
 """The only module that imports ``imitation``. It uses the library's BC trainer and its reward networks."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -11,16 +11,27 @@ import torch as th
 from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
 from torch import nn
 
 from sb3_silfd.acting.env_view import EnvView
-from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.fast import fused_updates
 from sb3_silfd.common.likelihood import evaluate_executed_actions
+from sb3_silfd.replay.demos import DemoStore
+from sb3_silfd.replay.samplers import DemoSampler
 
+Policy = ActorCriticPolicy | MaskableActorCriticPolicy
+
+BC_STEPS = 2000
+BC_BATCH_SIZE = 256
+#: A rare behaviour is found at the high rates, and fitted closely at the low ones
+BC_LEARNING_RATE = LinearSchedule(3e-3, 0.0, end_fraction=1.0)
 #: The weight of the entropy bonus that ``imitation`` uses by default
-BC_ENT_COEF = 1e-3
+BOX_ENT_COEF = 1e-3
+#: A network smooths rare choices away. This entropy bonus gives them back their share, and adds next to none to the others.
+DISCRETE_ENT_COEF = 0.1
 
 
 def require_imitation(submodule: str = "algorithms.bc") -> ModuleType:
@@ -29,7 +40,7 @@ def require_imitation(submodule: str = "algorithms.bc") -> ModuleType:
         return import_module(f"imitation.{submodule}")
     except ModuleNotFoundError as error:
         raise ImportError(
-            "BC, BCSIL, SILfIL and POfD need the imitation library. Install it: pip install --no-deps imitation==1.0.1 "
+            "This algorithm needs the imitation library. Install it: pip install --no-deps imitation==1.0.1 "
             '(which keeps your gymnasium), or pip install "sb3_silfd[imitation]" (which downgrades gymnasium to 0.29).'
         ) from error
 
@@ -41,28 +52,23 @@ class _Student(nn.Module):
     The trainer passes on observations and actions only, so each batch's masks wait here for it to be evaluated.
     """
 
-    def __init__(self, policy: Any, steps: DemoSteps, view: EnvView, batch_size: int):
+    def __init__(self, policy: Policy, sampler: DemoSampler, view: EnvView, batch_size: int):
         super().__init__()
-        self.policy, self.steps, self.view, self.batch_size = policy, steps, view, batch_size
+        self.policy, self.sampler, self.view, self.batch_size = policy, sampler, view, batch_size
         self.observation_space, self.action_space, self.device = policy.observation_space, policy.action_space, policy.device
         self.action_masks: th.Tensor | None = None
-        self.queue = np.zeros(0, int)
-
-    def _next_rows(self) -> np.ndarray:
-        """Batches run on from one shuffled pass into the next, so the demonstrations may be fewer than a batch."""
-        while len(self.queue) < self.batch_size:
-            self.queue = np.concatenate([self.queue, np.random.permutation(len(self.steps))])
-        rows, self.queue = self.queue[: self.batch_size], self.queue[self.batch_size :]
-        return rows
+        self.rng = np.random.default_rng(np.random.randint(2**31))  # so that the model's seed decides
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        dict_obs = require_imitation("data.types").DictObs
+        dict_obs, demos = require_imitation("data.types").DictObs, self.sampler.demos
         while True:
-            obs, actions, masks = self.steps.get(self._next_rows(), self.view, self.device)
-            self.action_masks = masks if isinstance(self.policy, MaskableActorCriticPolicy) else None
+            rows = self.sampler.sample(self.batch_size, self.rng)
+            obs = self.view.normalize_obs(demos.obs(rows))
+            if "mask" in demos.columns:
+                self.action_masks = th.as_tensor(demos.take("mask", rows), device=self.device)
             yield {
-                "obs": dict_obs({k: v.cpu().numpy() for k, v in obs.items()}) if isinstance(obs, dict) else obs,
-                "acts": actions,
+                "obs": dict_obs(obs) if isinstance(obs, dict) else th.as_tensor(obs, device=self.device),
+                "acts": th.as_tensor(demos.take("action", rows), device=self.device),
             }
 
     def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
@@ -74,27 +80,31 @@ class _Student(nn.Module):
 
 class Cloner:
     """
-    Trains an actor-critic policy in place, with its own optimizer, by ``imitation``'s behavioural cloning.
+    Trains an actor-critic policy in place by ``imitation``'s behavioural cloning.
 
     :param policy: A policy of SB3, or a maskable one, which then learns under the demonstrations' masks
-    :param steps: What to clone
+    :param optimizer: Over the policy's parameters
+    :param sampler: What to clone
     :param view: The view of the policy's env
     :param batch_size: Steps in a minibatch
-    :param ent_coef: Weight of the entropy bonus
+    :param ent_coef: Weight of the entropy bonus; by default one that suits the kind of action
     :param l2_coef: Weight of half the squared norm of the parameters
     """
 
     def __init__(
         self,
-        policy: Any,
-        steps: DemoSteps,
+        policy: Policy,
+        optimizer: th.optim.Optimizer,
+        sampler: DemoSampler,
         view: EnvView,
-        batch_size: int,
-        ent_coef: float = BC_ENT_COEF,
+        batch_size: int = BC_BATCH_SIZE,
+        ent_coef: float | None = None,
         l2_coef: float = 0.0,
     ):
-        self.policy = policy
-        student = _Student(policy, steps, view, batch_size)
+        self.policy, self.optimizer = policy, optimizer
+        if ent_coef is None:
+            ent_coef = BOX_ENT_COEF if isinstance(policy.action_space, spaces.Box) else DISCRETE_ENT_COEF
+        student = _Student(policy, sampler, view, batch_size)
         self._trainer = require_imitation().BC(
             observation_space=policy.observation_space,
             action_space=policy.action_space,
@@ -102,7 +112,7 @@ class Cloner:
             policy=student,
             demonstrations=student,
             batch_size=batch_size,
-            optimizer_cls=lambda _: policy.optimizer,
+            optimizer_cls=lambda _: optimizer,
             ent_weight=ent_coef,
             l2_weight=l2_coef,
             device=policy.device,
@@ -111,16 +121,26 @@ class Cloner:
         )
         self._logger = logger
 
-    def train(self, gradient_steps: int) -> dict[str, float]:
+    def train(self, gradient_steps: int, after_each: Callable[[], None] | None = None) -> dict[str, float]:
         """Take gradient steps, and return the losses of the first."""
         self.policy.set_training_mode(True)
-        with warnings.catch_warnings(), fused_updates(self.policy):
+        with warnings.catch_warnings(), fused_updates(self.policy, self.optimizer):
             # The library logs its losses without detaching them, and unwraps Dict observations twice
             warnings.filterwarnings("ignore", "trying to unwrap object of type <class 'dict'>")
             warnings.filterwarnings("ignore", "Converting a tensor with requires_grad=True to a scalar")
-            self._trainer.train(n_batches=gradient_steps, log_interval=gradient_steps, progress_bar=False)
+            self._trainer.train(
+                n_batches=gradient_steps, log_interval=gradient_steps, progress_bar=False, on_batch_end=after_each
+            )
         self.policy.set_training_mode(False)
         return {name: self._logger.name_to_value[f"bc/{name}"] for name in ("loss", "neglogp", "entropy", "prob_true_act")}
+
+
+def clone(policy: Policy, demos: DemoStore, view: EnvView, gradient_steps: int) -> None:
+    """Train ``policy`` in place as ``BC`` does by default, and leave its own optimizer untouched."""
+    optimizer = th.optim.Adam(policy.parameters(), BC_LEARNING_RATE(1.0), eps=1e-5)
+    rates = (BC_LEARNING_RATE(1 - step / gradient_steps) for step in range(1, gradient_steps + 1))
+    cloner = Cloner(policy, optimizer, DemoSampler(demos), view)
+    cloner.train(gradient_steps, lambda: update_learning_rate(optimizer, next(rates)))
 
 
 class _LastValues(Logger):

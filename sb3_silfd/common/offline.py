@@ -12,10 +12,8 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.algorithm import DemoAlgorithm
-from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.fast import fast_policy_class
 from sb3_silfd.common.standardize import with_standardizer
-from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.utils.checks import as_number
 
 SelfOfflineAlgorithm = TypeVar("SelfOfflineAlgorithm", bound="OfflineAlgorithm")
@@ -69,7 +67,6 @@ class OfflineAlgorithm(DemoAlgorithm):
             supported_action_spaces=(spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary),
         )
         self.batch_size = as_number("batch_size", batch_size, int, least=1)
-        self._demo_steps: DemoSteps | None = None
         if self.env is not None:
             self.policy_kwargs = with_standardizer(self.policy_class, self.policy_kwargs, EnvView(self.env))
 
@@ -80,12 +77,8 @@ class OfflineAlgorithm(DemoAlgorithm):
         self.policy = policy_class(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)
         self.policy.to(self.device)
 
-    def _use_demos(self, demos: FittedDemos) -> None:
-        self._demo_steps = DemoSteps(demos)
-        self._standardize(demos)
-
-    def _make_update(self, steps: DemoSteps, view: EnvView) -> Update:
-        """The gradient step for one call of ``learn``."""
+    def _make_update(self, view: EnvView) -> Update:
+        """The gradient step for one call of ``learn``. It must follow changes to ``demo_store``."""
         raise NotImplementedError
 
     def learn(
@@ -103,12 +96,11 @@ class OfflineAlgorithm(DemoAlgorithm):
         :param total_timesteps: The number of gradient steps
         :param log_interval: Gradient steps between logs
         """
-        self._check_ready()
-        assert self._demo_steps is not None and self.env is not None
         total_timesteps, callback = self._setup_learn(
             int(total_timesteps), callback, reset_num_timesteps, tb_log_name or self.algorithm_name(), progress_bar
         )
-        update = self._make_update(self._demo_steps, EnvView(self.env))
+        assert self.env is not None
+        update = self._make_update(EnvView(self.env))
         callback.on_training_start(locals(), globals())
         while self.num_timesteps < total_timesteps:
             self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
@@ -141,7 +133,7 @@ class OfflineAlgorithm(DemoAlgorithm):
         return callback
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_demo_steps", "_last_obs", "_last_original_obs"]
+        return [*super()._excluded_save_params(), "_last_obs", "_last_original_obs"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []

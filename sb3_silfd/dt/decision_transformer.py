@@ -9,48 +9,39 @@ import torch as th
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback, EventCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.reward_feed import VecRewardFeed, read_feedback
-from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.fast.optimizer import torch_fused_steps
 from sb3_silfd.common.offline import OfflineAlgorithm, Update
-from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.dt.policies import CnnPolicy, History, MultiInputPolicy, TransformerPolicy
-from sb3_silfd.replay.demos import FittedDemos
+from sb3_silfd.replay.demos import DemoStore, FittedDemos
+from sb3_silfd.replay.views import windows
 from sb3_silfd.utils.observations import Observations
 
 MAX_GRAD_NORM = 0.25
 
 
-class Windows:
-    """The returns-to-go of the demonstrations' steps, and random runs of consecutive steps among them."""
+def draw_windows(demos: DemoStore, batch_size: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Random ``windows`` that may overhang either end of their episode, so that each step is in equally many."""
+    n_steps = demos.info["n_steps"]
+    ends = np.cumsum(n_steps + length - 1)
+    draws = np.random.randint(ends[-1], size=batch_size)
+    episodes = ends.searchsorted(draws, side="right")
+    first = n_steps[episodes] - (ends[episodes] - draws)
+    rows, valid = windows(demos, demos.starts[episodes] + np.maximum(first, 0), length)
+    return rows, valid & (np.arange(length) < length + first[:, None])
 
-    def __init__(self, demos: Demonstrations):
-        self.lengths = demos.lengths
-        self.starts = np.cumsum(self.lengths) - self.lengths
-        # Each episode counts down from its score, so one that was cut off does not pass for a good one.
-        self.returns_to_go = np.concatenate(
-            [
-                score - np.cumsum(episode.rewards, dtype=np.float64) + episode.rewards  # type: ignore[arg-type]
-                for episode, score in zip(demos, demos.scores, strict=True)
-            ]
-        )
 
-    def sample(self, batch_size: int, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """
-        Draw windows that may overhang either end of their episode, so that each step is in equally many.
-
-        :return: Rows, timesteps, and which entries are not padding, each of shape (batch_size, length)
-        """
-        ends = np.cumsum(self.lengths + length - 1)
-        draws = np.random.randint(ends[-1], size=(batch_size, 1))
-        episodes = np.searchsorted(ends, draws, side="right")
-        first = self.lengths[episodes] - (ends[episodes] - draws)
-        last = np.minimum(first + length, self.lengths[episodes]) - 1
-        timesteps = np.maximum(first, 0) + np.arange(length)
-        return self.starts[episodes] + np.minimum(timesteps, last), timesteps, timesteps <= last
+def returns_to_go(demos: DemoStore) -> np.ndarray:
+    """For each step's row. An episode counts down from its score, so one that was cut off does not pass for a good one."""
+    returns = np.zeros(len(demos))
+    for start, end, score in zip(demos.starts, demos.ends, demos.info["score"], strict=True):
+        rewards = demos.columns["reward"][start:end]
+        returns[start:end] = score - np.cumsum(rewards, dtype=np.float64) + rewards
+    return returns
 
 
 class DecisionTransformer(OfflineAlgorithm):
@@ -74,6 +65,9 @@ class DecisionTransformer(OfflineAlgorithm):
         "MultiInputPolicy": MultiInputPolicy,
     }
     policy: TransformerPolicy
+    takes_trusted = False
+    # The default for ``target_return``, which follows new demonstrations until the user sets another
+    _best_return: float | None = None
 
     def __init__(
         self,
@@ -109,22 +103,28 @@ class DecisionTransformer(OfflineAlgorithm):
 
     def _use_demos(self, demos: FittedDemos) -> None:
         super()._use_demos(demos)
-        self._windows = Windows(demos.source)
-        if self.target_return is None:
-            self.target_return = float(demos.source.scores.max())
+        self._returns_to_go = returns_to_go(self.demo_store)
         if self._n_updates == 0:
-            self.policy.return_scale.fill_(np.abs(self._windows.returns_to_go).max() or 1.0)
+            self.policy.return_scale.fill_(np.abs(self._returns_to_go).max() or 1.0)
+        if self.target_return is None or self.target_return == self._best_return:
+            # What it has been trained on counts, even if it is no longer held.
+            known = [self._best_return] if self._n_updates and self._best_return is not None else []
+            self.target_return = self._best_return = max([float(self.demo_store.info["score"].max()), *known])
 
-    def _make_update(self, steps: DemoSteps, view: EnvView) -> Update:
-        return partial(self._update, steps, view)
+    def _make_update(self, view: EnvView) -> Update:
+        return partial(self._update, view)
 
-    def _update(self, steps: DemoSteps, view: EnvView) -> dict[str, float]:
-        rows, timesteps, valid = self._windows.sample(self.batch_size, self.policy.context_length)
-        obs, actions, _ = steps.get(rows.ravel(), view, self.device)
-        to_tensor = partial(th.as_tensor, device=self.device)
+    def _update(self, view: EnvView) -> dict[str, float]:
+        demos, to_tensor = self.demo_store, partial(th.as_tensor, device=self.device)
+        rows, valid = draw_windows(demos, self.batch_size, self.policy.context_length)
         self.policy.set_training_mode(True)
-        returns_to_go = to_tensor(self._windows.returns_to_go[rows], dtype=th.float32)
-        loss = self.policy.loss(returns_to_go, obs, actions, to_tensor(timesteps), to_tensor(valid))
+        loss = self.policy.loss(
+            to_tensor(self._returns_to_go[rows], dtype=th.float32),
+            obs_as_tensor(view.normalize_obs(demos.obs(rows.ravel())), self.device),
+            to_tensor(demos.take("action", rows.ravel())),
+            to_tensor(rows - demos.starts[demos.numbers(rows)]),
+            to_tensor(valid),
+        )
         self.policy.optimizer.zero_grad()
         loss.backward()
         th.nn.utils.clip_grad_norm_(self.policy.parameters(), MAX_GRAD_NORM)
@@ -174,13 +174,13 @@ class DecisionTransformer(OfflineAlgorithm):
             )
         assert self.target_return is not None
         remaining = history.returns_to_go[:, -1] - (0.0 if rewards is None else rewards)
-        returns_to_go = np.where(starts, float(self.target_return), remaining)
+        wanted = np.where(starts, float(self.target_return), remaining)
         history = history._replace(n_steps=np.where(starts, 0, history.n_steps))
-        actions, history = self.policy.act(obs, returns_to_go, history, deterministic, action_masks)
+        actions, history = self.policy.act(obs, wanted, history, deterministic, action_masks)
         return actions if vectorized else actions.squeeze(0), history
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_windows"]
+        return [*super()._excluded_save_params(), "_returns_to_go"]
 
 
 def _fed(env: VecEnv) -> VecEnv:

@@ -9,9 +9,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_silfd.acting.env_view import EnvView
-from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.fast.optimizer import torch_fused_steps
 from sb3_silfd.pofd.discriminator import discriminator_loss, imitation_rewards
+from sb3_silfd.replay.samplers import DemoSampler
 from sb3_silfd.utils.observations import Observations, join_observations, map_keyed, take_rows
 
 if TYPE_CHECKING:
@@ -26,13 +26,12 @@ class ImitationRewardCallback(BaseCallback):
 
     model: "POfD"
 
-    def __init__(self, demo_steps: DemoSteps):
+    def __init__(self) -> None:
         super().__init__()
-        self.demo_steps = demo_steps
         self.lowest_ordinary_reward = 0.0
 
     def _init_callback(self) -> None:
-        self.view = EnvView(self.training_env)
+        self.view, self.sampler = EnvView(self.training_env), DemoSampler(self.model.demo_store)
         # Nothing here draws from the global generators, so PPO's own draws do not depend on the discriminator.
         self.rng = np.random.default_rng(None if self.model.seed is None else [self.model.seed, self.model.num_timesteps])
 
@@ -87,16 +86,14 @@ class ImitationRewardCallback(BaseCallback):
         return self.model.discriminator(obs_as_tensor(obs, device), th.as_tensor(actions, device=device))
 
     def _train_discriminator(self, obs: Observations, actions: np.ndarray) -> None:
-        discriminator, demos = self.model.discriminator, self.demo_steps
+        discriminator, demos = self.model.discriminator, self.model.demo_store
         discriminator.set_training_mode(True)
         for _ in range(self.model.disc_updates):
-            own, shown = self.rng.integers(len(actions), size=BATCH_SIZE), self.rng.integers(len(demos), size=BATCH_SIZE)
+            own, shown = self.rng.integers(len(actions), size=BATCH_SIZE), self.sampler.sample(BATCH_SIZE, self.rng)
             # One batch, so that both sides are normalised by the same running statistics
             agent_logits, demo_logits = self._logits(
-                join_observations(
-                    np.concatenate, [take_rows(obs, own), self.view.normalize_obs(take_rows(demos.observations, shown))]
-                ),
-                np.concatenate([actions[own], demos.actions[shown]]),
+                join_observations(np.concatenate, [take_rows(obs, own), self.view.normalize_obs(demos.obs(shown))]),
+                np.concatenate([actions[own], demos.take("action", shown)]),
             ).chunk(2)
             loss = discriminator_loss(agent_logits, demo_logits)
             discriminator.optimizer.zero_grad()

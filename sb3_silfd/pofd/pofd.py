@@ -9,12 +9,11 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 
 from sb3_silfd.acting.env_view import EnvView
-from sb3_silfd.common.demo_steps import DemoSteps
 from sb3_silfd.common.on_policy import OnBase
 from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.pofd.callback import ImitationRewardCallback
 from sb3_silfd.pofd.discriminator import Discriminator
-from sb3_silfd.replay.demos import FittedDemos, fit_demos
+from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.utils.checks import as_number
 from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
 
@@ -54,7 +53,6 @@ class POfD(OnBase):
         self.imitation_coef = imitation_coef
         self.disc_learning_rate = disc_learning_rate
         self.disc_updates = as_number("disc_updates", disc_updates, int, least=1)
-        self._demo_steps: DemoSteps | None = None
         if _init_setup_model:
             if self.env is not None and self._imitates():
                 self.policy_kwargs = with_standardizer(self.policy_class, self.policy_kwargs, EnvView(self.env))
@@ -71,29 +69,23 @@ class POfD(OnBase):
         """Whether lambda is ever above 0. If not, the demonstrations do not set the inputs' statistics either."""
         return any(map(make_schedule(self.imitation_coef, "imitation_coef"), np.linspace(0, 1, 101)))
 
-    def set_demos(self, demos: Any, allow_pickle: bool = False) -> None:
-        if demos is None or self.env is None or self._imitates():
-            super().set_demos(demos, allow_pickle)
-        else:
-            self._demo_steps = DemoSteps(fit_demos(EnvView(self.env), demos, self.requires_rewards, allow_pickle))
+    def _prime(self, view: EnvView, demos: FittedDemos) -> None:
+        if self._imitates():
+            super()._prime(view, demos)
 
     def _use_demos(self, demos: FittedDemos) -> None:
-        self._demo_steps = DemoSteps(demos)
-        self._standardize(demos, self.discriminator)
-
-    def _lacks_demos(self) -> bool:
-        return self._demo_steps is None
+        if self._imitates():
+            self._standardize(demos, self.discriminator)
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
-        assert self._demo_steps is not None
         callbacks = callback if isinstance(callback, list) else [callback]
-        own = ImitationRewardCallback(self._demo_steps)
+        own = ImitationRewardCallback()
         return super()._init_callback(
             [own, *(c if isinstance(c, BaseCallback) else ConvertCallback(c) for c in callbacks)], progress_bar
         )
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_demo_steps", "imitation_schedule"]
+        return [*super()._excluded_save_params(), "imitation_schedule"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         state_dicts, variables = super()._get_torch_save_params()

@@ -128,8 +128,7 @@ class DemoReplayBuffer(JoinedStores):
         self, rows: np.ndarray, horizons: Sequence[int], normalize_reward: Callable[[np.ndarray], np.ndarray] = np.asarray
     ) -> Targets:
         """The ``transitions`` from ``rows``, for each number of steps in ``horizons``."""
-        parts = [transitions(self, rows, n_steps, self.gamma, normalize_reward) for n_steps in horizons]
-        returns, discounts, next_rows = map(np.array, zip(*parts, strict=True))
+        returns, discounts, next_rows = transitions(self, rows, horizons, self.gamma, normalize_reward)
         return Targets(returns, discounts, self.obs(next_rows.ravel()))
 
     def update_priorities(self, rows: np.ndarray, priorities: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """Demonstrations as a model's env would show them, and their store."""
 
 import hashlib
+import zlib
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -131,6 +132,11 @@ class DemoStore(EpisodeStore):
         """The rows of all steps in some demonstrations, given as a flag for each."""
         steps = self.steps()
         return steps[np.repeat(chosen, self.info["n_steps"])]
+
+    def checksum(self) -> int:
+        """A number that tells these demonstrations from others by their actions, whatever their order."""
+        actions = self.columns["action"]
+        return sum(zlib.crc32(actions[start:end].tobytes()) for start, end in zip(self.starts, self.ends, strict=True))
 
     def episodes(self) -> list[Episode]:
         """The demonstrations' observations, actions and endings, without copying."""

@@ -1,10 +1,13 @@
 """Ways to draw steps from an ``EpisodeStore``, and to mix the draws from several."""
 
+import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
 
+from sb3_silfd.replay.demos import DemoStore
 from sb3_silfd.replay.store import STEP, EpisodeStore, NewRows
 from sb3_silfd.replay.sum_tree import SumTree
 
@@ -82,6 +85,37 @@ class Prioritized:
         return self.tree.sample(n, rng)
 
 
+class DemoSampler:
+    """
+    Draws demonstrated steps to imitate, uniformly, except that trusted ones make up at least half of a batch.
+
+    :param best_fraction: Draw from this share of the other demonstrations only: see ``best_of``
+    """
+
+    def __init__(self, demos: DemoStore, best_fraction: float = 1.0):
+        self.demos, self.best_fraction = demos, best_fraction
+        self._new_rows = NewRows(demos)
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        if self._new_rows:
+            self._new_rows()
+            is_trusted = self.demos.info["trusted"]
+            chosen = ~is_trusted
+            chosen[~is_trusted] = best_of(self.demos.info["score"][~is_trusted], self.best_fraction)
+            self._steps = self.demos.steps_of(is_trusted), self.demos.steps_of(chosen)
+        trusted, others = self._steps
+        n_trusted = math.ceil(n * max(len(trusted) / (len(trusted) + len(others)), 0.5)) if len(trusted) else 0
+        return np.concatenate([rng.choice(trusted, n_trusted), rng.choice(others, n - n_trusted)])
+
+
+def best_of(scores: np.ndarray, fraction: float) -> np.ndarray:
+    """Flags for the best ``fraction`` of ``scores``. Ties at the cut are all kept, unless they are the lowest of several."""
+    n_kept = math.ceil(round(fraction * len(scores), 6))
+    if n_kept >= len(scores) or scores.min() == scores.max():
+        return np.ones(len(scores), bool)
+    return (scores >= np.sort(scores)[-max(n_kept, 1)]) & (scores > scores.min())
+
+
 def mixture(samplers: Sequence[Sampler], shares: Sequence[float], n: int, rng: np.random.Generator) -> list[np.ndarray]:
     """
     Draw ``n`` steps in all, and return each sampler's rows.
@@ -92,9 +126,10 @@ def mixture(samplers: Sequence[Sampler], shares: Sequence[float], n: int, rng: n
     if not any(able):
         raise ValueError("Cannot draw from an empty replay buffer")
     weights = [share * is_able for share, is_able in zip(shares, able, strict=True)]
-    bounds = np.cumsum(weights if any(weights) else able)
+    bounds = list(accumulate(weights if any(weights) else able))
     # Rounding at random keeps a share below one step a batch from vanishing.
-    stops = np.minimum(bounds / bounds[-1] * n + rng.random(), n).astype(int).tolist()
+    offset = rng.random()
+    stops = [min(int(bound / bounds[-1] * n + offset), n) for bound in bounds]
     return [
         sampler.sample(stop - start, rng) if stop > start else np.zeros(0, np.int64)
         for sampler, start, stop in zip(samplers, [0, *stops], stops, strict=False)

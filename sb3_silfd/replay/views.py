@@ -1,6 +1,6 @@
 """Ways to read stored steps: as n-step transitions, as windows, and as returns. None crosses an episode's end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,18 +27,21 @@ class Transitions(NamedTuple):
 def transitions(
     stores: Stores,
     rows: np.ndarray,
-    n_steps: int,
+    n_steps: int | Sequence[int],
     gamma: float,
     normalize_reward: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> Transitions:
     """
     Sum the rewards of up to ``n_steps`` from each row on, stopping early at the last stored step of its episode.
 
+    :param n_steps: With ``H`` numbers, each field of the result has shape (H, B)
     :param normalize_reward: Turns single raw rewards into those to be summed; it must keep 0 at 0
     """
-    paths = stores.follow(rows, n_steps)
-    rewards = normalize_reward(stores.take("reward", paths[:, :-1].ravel())).reshape(len(rows), n_steps)
-    return Transitions(*_sum_rewards(rewards, paths, stores.take("kind", paths[:, -1]), float(gamma)), paths[:, -1])
+    horizons = np.array(n_steps, np.int64)
+    paths = stores.follow(rows, max(horizons.flat))
+    rewards, kinds = normalize_reward(stores.take("reward", paths)), stores.take("kind", paths)
+    parts = _sum_rewards(rewards, kinds, paths, horizons.ravel(), float(gamma))
+    return Transitions(*(parts if horizons.ndim else (part[0] for part in parts)))
 
 
 def windows(stores: Stores, first_rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
@@ -87,17 +90,20 @@ def discounted_returns(
 
 @njit
 def _sum_rewards(
-    rewards: np.ndarray, paths: np.ndarray, last_kinds: np.ndarray, gamma: float
-) -> tuple[np.ndarray, np.ndarray]:
-    returns, discounts = np.empty(len(paths), np.float32), np.empty(len(paths), np.float32)
-    for k in range(len(paths)):
-        total, discount = 0.0, 1.0
-        for step in range(rewards.shape[1]):
-            if paths[k, step + 1] != paths[k, step]:
-                total += discount * rewards[k, step]
-                discount *= gamma
-        returns[k], discounts[k] = total, 0.0 if last_kinds[k] == TERMINATED else discount
-    return returns, discounts
+    rewards: np.ndarray, kinds: np.ndarray, paths: np.ndarray, horizons: np.ndarray, gamma: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    shape = len(horizons), len(paths)
+    returns, discounts, next_rows = np.empty(shape, np.float32), np.empty(shape, np.float32), np.empty(shape, np.int64)
+    for h, horizon in enumerate(horizons):
+        for k in range(len(paths)):
+            total, discount = 0.0, 1.0
+            for step in range(horizon):
+                if kinds[k, step] == STEP:
+                    total += discount * rewards[k, step]
+                    discount *= gamma
+            returns[h, k], next_rows[h, k] = total, paths[k, horizon]
+            discounts[h, k] = 0.0 if kinds[k, horizon] == TERMINATED else discount
+    return returns, discounts, next_rows
 
 
 @njit

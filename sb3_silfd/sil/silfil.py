@@ -12,13 +12,13 @@ from stable_baselines3.common.type_aliases import GymEnv
 from sb3_silfd.acting.driver import PolicyDriver, open_policy
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.rollout import roll_out
-from sb3_silfd.common.imitation_adapter import require_imitation
+from sb3_silfd.common.imitation_adapter import BC_STEPS, clone, require_imitation
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.vec_layers import stages
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.replay.demos import FittedDemos
-from sb3_silfd.sil.cloning import BC_STEPS, clone, new_policy
+from sb3_silfd.sil.cloning import new_policy
 from sb3_silfd.sil.rollouts import has_standout, imitator_driver
 from sb3_silfd.sil.sil import SIL
 from sb3_silfd.utils.checks import as_number
@@ -144,7 +144,7 @@ class SILfIL(SIL):
         student_kwargs = with_standardizer(self.policy_class, self.policy_kwargs, view)
         student = new_policy(self, student_kwargs)
         fit_standardizers(student, demos, view)
-        clone(student, demos, view, self.bc_steps)
+        clone(student, self.demo_store, view, self.bc_steps)
         if student_kwargs.keys() == self.policy_kwargs.keys():
             self._sil.clone = student
         return PolicyDriver(student, self.env, deterministic=False, wrappers=stages(self.env))

@@ -12,7 +12,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import sb3_silfd
-from sb3_silfd import BC
+from sb3_silfd import BC, BCSIL
 from tests.cue_env import ACTIONS, Cue
 
 pytestmark = pytest.mark.imitation
@@ -73,6 +73,41 @@ def test_a_maskable_policy_learns_under_the_demos_masks():
     changed = (model.learn(3).policy.action_net.weight - before).abs().amax(1)
     assert changed[0] < 1e-4 < changed[1]
     assert model.predict(task.cues[0], action_masks=np.array([True, False, False]))[0] == 0
+
+
+def test_bcsil_clones_as_bc_does():
+    task = Cue(action="box")
+    alone = BC("MlpPolicy", task, task.demos(), seed=0)
+    first_stage = BCSIL("MlpPolicy", task, task.demos(), bc_steps=20, policy_kwargs=alone.policy_kwargs, seed=0)
+    first_stage.policy.load_state_dict(alone.policy.state_dict())
+    for model, steps in ((alone, 20), (first_stage, 0)):
+        model.set_random_seed(1)
+        model.learn(steps)
+    np.testing.assert_allclose(first_stage.policy.parameters_to_vector(), alone.policy.parameters_to_vector(), atol=1e-5)
+
+
+def test_bcsil_clones_new_demos_but_not_the_same_again(tmp_path):
+    task = Cue()
+    BCSIL("MlpPolicy", task, task.demos(), bc_steps=60, seed=0).learn(0).save(tmp_path / "model")
+    model = BCSIL.load(tmp_path / "model", env=task, demos=task.demos())
+    before = model.policy.parameters_to_vector()
+    np.testing.assert_array_equal(model.learn(0).policy.parameters_to_vector(), before)
+    assert score(model) == 5
+    assert score(BCSIL.load(tmp_path / "model", env=task, demos=wrong_demos(task, 4)).learn(0)) == 0
+
+
+def wrong_demos(task, n_episodes):
+    return sb3_silfd.Demonstrations.record(task, lambda _: 0, n_episodes, seed=1)
+
+
+def test_best_fraction_clones_the_better_episodes():
+    task = Cue()
+    demos = wrong_demos(task, 12) + task.demos(4)
+    assert [score(BC("MlpPolicy", task, demos, 0.01, 32, seed=0, best_fraction=f).learn(40)) for f in (1, 0.5)] == [0, 5]
+    with pytest.raises(ValueError, match=r"best_fraction.*lack rewards"):
+        BC("MlpPolicy", task, demos.without_rewards(), best_fraction=0.5)
+    with pytest.raises(ValueError, match="best_fraction must be"):
+        BC("MlpPolicy", task, demos, best_fraction=50)
 
 
 def test_is_silent_and_leaves_no_files(tmp_path, monkeypatch, capfd, recwarn):

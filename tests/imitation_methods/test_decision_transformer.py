@@ -16,7 +16,7 @@ from sb3_silfd import DecisionTransformer, Demonstrations
 from sb3_silfd.acting.reward_feed import VecRewardFeed
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.dt import model as network
-from sb3_silfd.dt.decision_transformer import Windows
+from sb3_silfd.dt.decision_transformer import draw_windows, returns_to_go
 from sb3_silfd.envs.chain import ChainEnv, make_demos
 from tests.cue_env import ACTIONS, Cue
 
@@ -47,19 +47,29 @@ def test_attention_is_causal():
     assert returns.equal(ones.tril()) and states.equal(ones.tril()) and actions.equal(ones.tril(-1))
 
 
-def episode(rewards, **ending):
-    return Episode(np.zeros((len(rewards), 1)), np.zeros(len(rewards), int), np.array(rewards, float), **ending)
+def episode(rewards):
+    return Episode(np.zeros((len(rewards), 2)), np.zeros(len(rewards), int), np.array(rewards, float), terminated=True)
 
 
 def test_windows_stay_in_their_episode_and_cover_its_steps_alike():
-    windows = Windows(Demonstrations([episode([1, 2, 3, 4], terminated=True), episode([5], terminated=True)]))
-    assert windows.returns_to_go.tolist() == [10, 9, 7, 4, 5]
+    demos = build(Cue(), [episode([1, 2, 3, 4]), episode([5])]).demo_store
+    assert returns_to_go(demos)[demos.steps()].tolist() == [10, 9, 7, 4, 5]
     np.random.seed(0)
-    rows, timesteps, valid = windows.sample(9000, 3)
+    rows, valid = draw_windows(demos, 9000, 3)
     counts = Counter(tuple(row[mask].tolist()) for row, mask in zip(rows, valid, strict=True))
-    expected = {**dict.fromkeys([(0,), (0, 1), (0, 1, 2), (1, 2, 3), (2, 3), (3,)], 1000), (4,): 3000}
+    expected = {**dict.fromkeys([(0,), (0, 1), (0, 1, 2), (1, 2, 3), (2, 3), (3,)], 1000), (5,): 3000}
     assert counts == pytest.approx(expected, rel=0.1)
-    np.testing.assert_array_equal(timesteps[valid], rows[valid] % 4)
+
+
+def test_the_target_follows_better_demos_until_the_user_sets_one():
+    model = build(Cue(), [episode([1])]).learn(1)
+    model.add_demos([episode([3])])
+    assert model.target_return == 3
+    model.set_demos([episode([2])])
+    assert model.target_return == 3
+    model.target_return = 1.5
+    model.add_demos([episode([9])])
+    assert model.target_return == 1.5
 
 
 def test_a_cut_off_episode_does_not_pass_for_the_best():
@@ -67,7 +77,7 @@ def test_a_cut_off_episode_does_not_pass_for_the_best():
     steps = [{"observations": np.zeros((n, 2)), "actions": np.zeros(n, int), "rewards": -np.ones(n)} for n in (120, 10)]
     demos = [{**steps[0], "terminated": True}, {**steps[1], "terminated": False, "truncated": False}]
     assert build(env, demos).target_return == -120
-    assert Windows(Demonstrations.load(demos, env)).returns_to_go[[0, 120]].tolist() == [-120, -200]
+    assert returns_to_go(build(env, demos).demo_store)[[0, 121]].tolist() == [-120, -200]
 
 
 def test_gives_the_return_it_is_asked_for_on_a_diluted_chain():

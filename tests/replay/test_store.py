@@ -7,7 +7,7 @@ from gymnasium import spaces
 from sb3_silfd import Demonstrations
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.replay.demos import DemoStore, FittedDemos, step_template
-from sb3_silfd.replay.samplers import Prioritized, Uniform, mixture
+from sb3_silfd.replay.samplers import DemoSampler, Prioritized, Uniform, best_of, mixture
 from sb3_silfd.replay.store import EpisodeStore, JoinedStores
 from sb3_silfd.replay.views import later_rows, transitions, windows
 
@@ -104,6 +104,32 @@ def test_priorities_survive_growth_but_neither_overwriting_nor_clearing():
         rows = ring.add_episode({"obs": np.zeros(2), "action": np.zeros(1)}, True)
         assert wrapping.priorities.tolist() == expected
         wrapping.update(rows[:1], [1])
+
+
+@pytest.mark.parametrize(
+    ("scores", "fraction", "kept"),
+    [
+        ([3, 1, 4, 2], 0.5, [3, 4]),
+        ([3, 1, 2], 0.5, [3, 2]),
+        ([3, 1, 2], 0.01, [3]),
+        ([0, 0, 0, 1], 0.5, [1]),
+        ([0, 1, 1, 1, 2], 0.5, [1, 1, 1, 2]),
+        ([1, 1], 0.5, [1, 1]),
+        ([0, 0, 1], 1, [0, 0, 1]),
+    ],
+)
+def test_the_best_fraction_never_splits_a_tie(scores, fraction, kept):
+    assert np.array(scores)[best_of(np.array(scores), fraction)].tolist() == kept
+
+
+def test_trusted_steps_get_at_least_half_of_a_batch_whatever_they_return():
+    store, rng = demo_store(episode([0] * 10, [1] * 9), episode([1, 1], [0])), np.random.default_rng(0)
+    sampler = DemoSampler(store, best_fraction=0.5)
+    assert np.bincount(store.obs(sampler.sample(100, rng))).tolist() == [100]
+    add(store, episode([2, 2], [-5]), trusted=True)
+    assert np.bincount(store.obs(sampler.sample(100, rng))).tolist() == [50, 0, 50]
+    add(store, episode([2] * 27, None), trusted=True)
+    assert np.bincount(store.obs(sampler.sample(100, rng))).tolist() == [25, 0, 75]
 
 
 def test_a_mixture_keeps_its_shares_and_passes_on_that_of_an_empty_store():
