@@ -1,8 +1,9 @@
-"""What holds for every algorithm: spaces, wrappers, seeds, callbacks, saving and resuming, and bad demonstrations."""
+"""What holds for every algorithm: spaces, wrappers, seeds, callbacks, saving and resuming, added and bad demonstrations."""
 
 import zipfile
 from copy import deepcopy
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -11,6 +12,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import sb3_silfd
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.algorithm import DemoAlgorithm
 from tests.cue_env import ACTIONS, Cue
 
@@ -34,6 +36,7 @@ SETTINGS = {
 }
 OFFLINE = {"BC", "DecisionTransformer"}
 BUILT_ON_IMITATION = NEED_NO_REWARDS = {"BC", "BCSIL", "POfD", "SILfIL"}
+REFUSE_TRUSTED = {"DecisionTransformer", "DQfD", "DDPGfD"}
 ONLY_ACTION = {"DQfD": "discrete", "DDPGfD": "box"}
 
 
@@ -65,7 +68,7 @@ def weights(model):
     return th.cat([value.flatten().float() for value in model.policy.state_dict().values()])
 
 
-def assert_learns(name, model, **kwargs):
+def assert_updates_weights(name, model, **kwargs):
     before = weights(model)
     assert model.learn(float(steps(name)), **kwargs) is model
     assert weights(model).isfinite().all() and not weights(model).equal(before)
@@ -81,7 +84,7 @@ def test_every_algorithm_is_covered():
 def test_observation_spaces(name, obs):
     task = make_env(name, obs)
     model = build(name, task)
-    assert_learns(name, model)
+    assert_updates_weights(name, model)
     assert task.action_space.contains(model.predict(task.cues[0])[0])
 
 
@@ -94,20 +97,44 @@ def test_action_spaces(name, action):
             build(name, task)
         return
     model = build(name, task)
-    assert_learns(name, model)
+    assert_updates_weights(name, model)
     assert task.action_space.contains(model.predict(task.cues[0])[0])
     batch, _ = model.predict(np.array([*task.cues, task.cues[0]]), deterministic=True)
     assert batch.shape == (3, *task.action_space.shape)
 
 
+class Watched(gym.Wrapper):
+    """Notes each episode's return."""
+
+    def __init__(self, env, returns):
+        super().__init__(env)
+        self.returns, self.total = returns, 0
+
+    def step(self, action):
+        _, reward, terminated, *_ = step = super().step(action)
+        self.total += reward
+        if terminated:
+            self.returns.append(self.total)
+            self.total = 0
+        return step
+
+
 @each()
 def test_raw_demos_under_wrappers_and_several_envs(name):
-    def wrapped():
-        return VecFrameStack(VecNormalize(make_vec_env(lambda: make_env(name), 2)), 3)
+    def wrapped(returns):
+        return VecFrameStack(VecNormalize(make_vec_env(lambda: Watched(make_env(name), returns), 2)), 3)
 
-    evaluation = EvalCallback(wrapped(), n_eval_episodes=2, eval_freq=steps(name) // 2, verbose=0)
-    assert_learns(name, build(name, env=wrapped()), callback=evaluation)
-    assert 0 <= evaluation.last_mean_reward <= 5
+    env, returns, task = wrapped([]), [], make_env(name)
+    model = build(name, env=env)
+    if name != "SIL":
+        # The third step's stack of raw frames, which reaches the policy normalised by the demonstrations' statistics
+        frames = np.concatenate([episode.observations for episode in task.demos()]).astype(np.float64)
+        seen = EnvView(model.env).normalize_obs(model.demo_store.obs(np.array([2])))
+        np.testing.assert_allclose(seen.reshape(3, 2), env.venv.normalize_obs(frames[:3]), atol=1e-4)
+        np.testing.assert_allclose(env.venv.obs_rms.mean, frames.mean(axis=0), rtol=1e-4)
+    evaluation = EvalCallback(wrapped(returns), n_eval_episodes=2, eval_freq=steps(name) // 2, verbose=0)
+    assert_updates_weights(name, model, callback=evaluation)
+    assert len(returns) >= 2 and evaluation.last_mean_reward == np.mean(returns[-2:])
 
 
 @each()
@@ -146,7 +173,7 @@ def test_save_load_and_resume(name, tmp_path):
 
     without_demos = algorithm.load(tmp_path / "model", env=task)
     if name in ("SIL", "BCSIL"):
-        assert_learns(name, without_demos)
+        assert_updates_weights(name, without_demos)
     else:
         with pytest.raises(ValueError, match="demos="):
             without_demos.learn(steps(name))
@@ -154,7 +181,7 @@ def test_save_load_and_resume(name, tmp_path):
     # Other demonstrations must not move the statistics that the network was trained under.
     resumed = algorithm.load(tmp_path / "model", env=task, demos=None if name == "SIL" else task.demos(1))
     assert weights(resumed).equal(weights(model))
-    assert_learns(name, resumed, reset_num_timesteps=False)
+    assert_updates_weights(name, resumed, reset_num_timesteps=False)
     assert resumed.num_timesteps >= model.num_timesteps + steps(name)
 
     other = sb3_silfd.SILfD if name == "SIL" else sb3_silfd.SIL
@@ -186,7 +213,86 @@ def test_demos_as_a_file_or_as_dicts_or_with_masks(name, tmp_path):
     first, *others = (weights(build(name, demos=source).learn(steps(name))) for source in sources)
     assert all(first.equal(other) for other in others)
     if name != "DDPGfD":
-        assert_learns(name, build(name, demos=Cue(masked=True).demos()))
+        assert_updates_weights(name, build(name, demos=Cue(masked=True).demos()))
+
+
+def one_action(task, answer, reward=2.0):
+    """Episodes that give one answer to both cues. The default reward is more than the task pays."""
+    return [
+        {"observations": e.observations, "actions": np.array([task.answers[answer]] * 5), "terminated": True}
+        | ({} if reward is None else {"rewards": np.full(5, reward)})
+        for e in task.demos(4)
+    ]
+
+
+class AddAt(BaseCallback):
+    def __init__(self, call, demos):
+        super().__init__()
+        self.call, self.demos = call, demos
+
+    def _on_step(self):
+        if self.n_calls == self.call:
+            self.model.add_demos(self.demos)
+        return True
+
+
+@each(but=["SIL", "SILfIL"])
+@pytest.mark.parametrize("when", ["before", "between", "during"])
+def test_added_demos_are_learned_from(name, when):
+    def trained(answer):
+        model, more = build(name), one_action(make_env(name), answer)
+        if when == "between":
+            model.learn(steps(name))
+        if when != "during":
+            model.add_demos(more)
+        model.learn(2 * steps(name), AddAt(2, more) if when == "during" else None, reset_num_timesteps=False)
+        assert model.demo_store.info["total_reward"].tolist() == [5] * 4 + [10] * 4
+        return weights(model)
+
+    # The runs differ in nothing but the added actions.
+    assert not trained(0).equal(trained(1))
+
+
+@each(but=["SIL"])
+def test_set_demos_replaces_the_demos_alone_and_bad_ones_change_nothing(name):
+    task, model = make_env(name), build(name).learn(steps(name))
+    buffer = getattr(model, "replay_buffer", None)
+    own_rows = buffer and len(buffer.agent)
+    for method in (model.add_demos, model.set_demos):
+        with pytest.raises(ValueError, match="observation"):
+            method(make_env(name, "image").demos(1))
+    assert model.demo_store.info["total_reward"].tolist() == [5] * 4
+    model.set_demos(one_action(task, 0))
+    assert model.demo_store.info["total_reward"].tolist() == [10] * 4
+    assert buffer is None or len(model.replay_buffer.agent) == own_rows > 0
+    assert_updates_weights(name, model)
+
+
+@each(but=["SIL", "SILfIL", "BCSIL", "POfD", *OFFLINE])
+def test_no_order_of_loading_drops_or_repeats_demos(name, tmp_path):
+    task, model = make_env(name), build(name).learn(steps(name))
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    new = sb3_silfd.Demonstrations.load(one_action(task, 0), task)
+    for on_load, afterwards in ((task.demos() + new, None), (new, None), (None, new)):
+        loaded = type(model).load(tmp_path / "model", env=task, demos=on_load)
+        loaded.load_replay_buffer(tmp_path / "buffer")
+        if afterwards:
+            loaded.add_demos(afterwards)
+        assert loaded.replay_buffer.demos.info["total_reward"].tolist() == [5] * 4 + [10] * 4
+        assert len(loaded.replay_buffer.agent) == len(model.replay_buffer.agent)
+    assert_updates_weights(name, loaded)
+
+
+@each(but=["SIL"])
+def test_trusted_demos_need_no_rewards_or_are_refused_by_name(name):
+    model, pieces = build(name).learn(steps(name)), one_action(make_env(name), 0, reward=None)
+    if name in REFUSE_TRUSTED:
+        with pytest.raises(ValueError, match=f"{name} cannot take `trusted=True`"):
+            model.add_demos(pieces, trusted=True)
+    else:
+        model.add_demos(pieces, trusted=True)
+        assert_updates_weights(name, model)
 
 
 BAD_FIELDS = {
@@ -214,7 +320,7 @@ def test_bad_demos_fail_in_the_constructor(name):
 def test_demos_without_rewards(name):
     demos = make_env(name).demos().without_rewards()
     if name in NEED_NO_REWARDS:
-        assert_learns(name, build(name, demos=demos))
+        assert_updates_weights(name, build(name, demos=demos))
     else:
         with pytest.raises(ValueError, match="SILfIL"):
             build(name, demos=demos)

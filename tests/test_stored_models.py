@@ -1,7 +1,7 @@
 """
 Models and buffers written by a release open whole in every later one.
 
-When the format's version is raised, ``python -m tests.test_stored_models`` adds its fixtures. Never remake old ones.
+When a format's version is raised, ``python -m tests.test_stored_models`` adds its fixtures. Never remake old ones.
 """
 
 from pathlib import Path
@@ -12,9 +12,10 @@ import pytest
 import sb3_silfd
 from sb3_silfd.acting.archives import load_model
 from sb3_silfd.common.algorithm import FORMAT_VERSION
+from sb3_silfd.replay.files import FORMAT_VERSION as BUFFER_VERSION
 from sb3_silfd.replay.store import STEP, TERMINATED
 from sb3_silfd.utils.observations import join_observations
-from tests.test_contract import SETTINGS, assert_learns, build, make_env, steps, weights
+from tests.test_contract import SETTINGS, assert_updates_weights, build, make_env, steps, weights
 
 FIXTURES = Path(__file__).parent / "fixtures"
 #: Archives that name further classes by import path: the Dict standardizer, and the transformer's other policies
@@ -23,6 +24,8 @@ OTHER_OBSERVATIONS = [
     *((name, obs) for name in ("SILfD", "DecisionTransformer") for obs in ("image", "dict")),
 ]
 STORED = [(name, "vector") for name in SETTINGS] + OTHER_OBSERVATIONS
+#: Their buffers of format 1 are kept in each later format too
+CONVERTED = ["SILfD", "DDPGfD"]
 
 
 def file_name(name, obs):
@@ -58,7 +61,7 @@ def assert_holds(buffer, expected):
 @pytest.mark.filterwarnings("ignore:Without `state`")
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize(("name", "obs"), STORED)
-def test_stored_model_acts_as_it_did_and_trains_on(name, obs, version):
+def test_stored_model_acts_as_it_did_and_resumes(name, obs, version):
     path = FIXTURES / f"models_v{version}" / file_name(name, obs)
     env = make_env(name, obs)
     expected = np.load(path.with_suffix(".npz"))
@@ -71,10 +74,26 @@ def test_stored_model_acts_as_it_did_and_trains_on(name, obs, version):
     if has_buffer:
         model.load_replay_buffer(path)
         assert_holds(model.replay_buffer, expected)
-    assert_learns(name, model, reset_num_timesteps=False)
+    assert_updates_weights(name, model, reset_num_timesteps=False)
+
+
+@pytest.mark.parametrize("version", range(2, BUFFER_VERSION + 1))
+@pytest.mark.parametrize("name", CONVERTED)
+def test_stored_buffer_opens_whole(name, version):
+    path = FIXTURES / "models_v1" / name
+    model = getattr(sb3_silfd, name).load(path, env=make_env(name))
+    model.load_replay_buffer(FIXTURES / f"buffers_v{version}" / name)
+    assert_holds(model.replay_buffer, np.load(path.with_suffix(".npz")))
+    assert model.demo_store.info["total_reward"].tolist() == [5] * 4
 
 
 def write_fixtures():
+    for name in CONVERTED:
+        old, new = FIXTURES / "models_v1" / name, FIXTURES / f"buffers_v{BUFFER_VERSION}" / f"{name}.pkl"
+        if not new.exists():
+            model = getattr(sb3_silfd, name).load(old, env=make_env(name))
+            model.load_replay_buffer(old)
+            model.save_replay_buffer(new)
     folder = FIXTURES / f"models_v{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
     for name, obs in STORED:

@@ -100,6 +100,17 @@ def wrong_demos(task, n_episodes):
     return sb3_silfd.Demonstrations.record(task, lambda _: 0, n_episodes, seed=1)
 
 
+@pytest.mark.parametrize("algorithm", [BC, BCSIL])
+def test_a_few_trusted_steps_overrule_many_older_ones(algorithm):
+    task = Cue()
+    old = wrong_demos(task, 20)
+    model = algorithm("MlpPolicy", task, old, seed=0, **({"bc_steps": 60} if algorithm is BCSIL else {}))
+    steps = 0 if algorithm is BCSIL else 60
+    assert model.learn(steps).predict(task.cues[1], deterministic=True)[0] == 0
+    model.add_demos([{"observations": [task.cues[1]] * 2, "actions": [task.answers[1]] * 2}], trusted=True)
+    assert model.learn(steps).predict(task.cues[1], deterministic=True)[0] == task.answers[1]
+
+
 def test_best_fraction_clones_the_better_episodes():
     task = Cue()
     demos = wrong_demos(task, 12) + task.demos(4)
