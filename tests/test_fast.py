@@ -21,7 +21,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn
 
 from sb3_silfd.common.fast import FastActorCriticPolicy, FastDummyVecEnv, FastOnPolicy, fused_updates, policy_trainer
-from sb3_silfd.common.fast.products import TILES_IN_BFLOAT16
+from sb3_silfd.common.fast.products import HAS_BFLOAT16, TILES_IN_BFLOAT16
 from sb3_silfd.common.likelihood import clipped_gaussian_log_prob, evaluate_executed_actions
 from sb3_silfd.common.standardize import StandardizeDictExtractor, StandardizeExtractor
 from sb3_silfd.utils.observations import join_observations, map_observations, take_rows
@@ -510,6 +510,27 @@ def test_clipped_likelihood_matches_far_into_the_tails(log_std):
         (log_prob.sum() / log_prob.detach().abs().sum()).backward()
     assert_close(log_prob, expected.float())
     assert_close(grads(fast.policy), grads(stock.policy.float()))
+
+
+@pytest.mark.parametrize("base, is_dict", [(PPO, False), (MaskablePPO, True)])
+def test_a_cnn_is_rounded_in_training_alone(base, is_dict):
+    image = spaces.Box(0, 255, (3, 36, 36), np.uint8)
+    space, name = (spaces.Dict(image=image, state=VECTOR), "MultiInputPolicy") if is_dict else (image, "CnnPolicy")
+    stock, fast, exact = (
+        algorithm(name, make_env(space, CHOICE), n_steps=8, batch_size=16, n_epochs=1, seed=0, device="cpu", **kwargs)
+        for algorithm, kwargs in [(base, {}), (FAST[base], {}), (FAST[base], {"mixed_precision": False})]
+    )
+    obs, actions = make_batch(stock)
+    expected, rounded, unrounded = (model.policy.evaluate_actions(obs, actions)[0] for model in (stock, fast, exact))
+    assert th.equal(unrounded, expected) and th.equal(rounded, expected) != HAS_BFLOAT16
+    assert (rounded - expected).norm() < 0.03 * expected.norm()
+    assert th.equal(fast.policy.predict_values(obs), rounded)
+    assert th.equal(*(model.policy.get_distribution(obs).log_prob(actions) for model in (stock, fast)))
+    for model in (stock, fast):
+        model.set_random_seed(0)
+        model.learn(16)
+    theirs, ours = (th.cat([grad.flatten() for grad in grads(model.policy).values()]) for model in (stock, fast))
+    assert ours.dtype == th.float32 and th.cosine_similarity(ours, theirs, dim=0) > 0.98
 
 
 def test_masks_match_even_when_they_forbid_the_action():

@@ -52,3 +52,19 @@ def test_mixed_precision_errs_by_no_more_than_its_rounding(shape):
 def test_large_products_on_many_threads_are_exact(monkeypatch):
     monkeypatch.setattr(th, "get_num_threads", lambda: 8)
     assert max(relative_errors(400, 400, 400, mixed_precision=True)) < 3e-6
+
+
+def test_layer_norms_and_missing_activations_match_autograd():
+    th.manual_seed(0)
+    body = nn.Sequential(
+        nn.Linear(5, 33), nn.LayerNorm(33), nn.ReLU(), nn.Linear(33, 16), nn.Linear(16, 7), nn.LayerNorm(7), nn.Tanh()
+    )
+    flat = FlatParameters(list(body.parameters()))
+    for parameter in flat.parameters:
+        parameter.detach().normal_(std=0.5)
+    x, grad = th.randn(9, 5, requires_grad=True), th.randn(9, 7)
+    (expected := body(x)).backward(grad)
+    output, backward = Tower(stack_of(5, body), flat)(x.detach().numpy(), mixed_precision=False)
+    backward(grad.numpy().copy(), grads := flat.zeros())
+    actual = [th.from_numpy(output), th.from_numpy(backward(grad.numpy().copy())), *flat.views(grads)]
+    th.testing.assert_close(actual, [expected, x.grad, *(p.grad for p in flat.parameters)], rtol=1e-4, atol=1e-5)

@@ -23,7 +23,7 @@ class FastOnPolicy(FastEnvWrapping, OnPolicyAlgorithm):
 
     A saved model names no class of the fast path, so the algorithm alone can load it.
 
-    :param mixed_precision: Multiply in bfloat16 in wide layers, where the CPU is faster at that. Weights stay float32.
+    :param mixed_precision: Run wide layers and the CNN in bfloat16, where the CPU is faster at that. Weights stay float32.
     """
 
     def __init__(self, *args: Any, mixed_precision: bool = True, **kwargs: Any):

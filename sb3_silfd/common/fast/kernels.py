@@ -5,6 +5,10 @@ import numpy as np
 from sb3_silfd.common.fast.products import ALIGNMENT, add_product, aligned_matrix, kernel
 
 IDENTITY, TANH, RELU = range(3)
+#: The columns of a layout, which has a row per layer. Parameters are given by their starts in the flat vector, and
+#: ``GAIN`` and ``SHIFT``, which are those of a ``LayerNorm``, are -1 without one.
+WEIGHT, BIAS, GAIN, SHIFT, WIDTH, ACTIVATION = range(6)
+LAYER_NORM_EPS = 1e-5
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _TANH_SATURATION = np.float32(9)  # tanh(9) rounds to 1 in float32
@@ -52,6 +56,13 @@ def _add_rows(total: np.ndarray, z: np.ndarray) -> None:
 
 
 @kernel
+def _add_row_products(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            total[j] += a[i, j] * b[i, j]
+
+
+@kernel
 def activate(z: np.ndarray, activation: int) -> None:
     """``z = activation(z)``, in place."""
     values = z.reshape(z.size)
@@ -81,32 +92,70 @@ def _matrix_at(vector: np.ndarray, start: int, n_rows: int, n_columns: int) -> n
 
 
 @kernel
-def _tape_position(layout: np.ndarray, layer: int, n_rows: int) -> int:
-    position = 0
-    for earlier in range(layer):
-        position += n_rows * layout[earlier, 2]
-        position += -position % ALIGNMENT
-    return position
+def _layer_norm(z: np.ndarray, gain: np.ndarray, shift: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
+    """Normalise the rows of ``z`` in place, by ``scales``, and write their affine map to ``out``."""
+    width = z.shape[1]
+    for i in range(len(z)):
+        total = squares = _ZERO
+        for j in range(width):
+            total += z[i, j]
+        mean = total / np.float32(width)
+        for j in range(width):
+            squares += (z[i, j] - mean) * (z[i, j] - mean)
+        scale = scales[i] = _ONE / np.sqrt(squares / np.float32(width) + np.float32(LAYER_NORM_EPS))
+        for j in range(width):
+            z[i, j] = (z[i, j] - mean) * scale
+        for j in range(width):
+            out[i, j] = z[i, j] * gain[j] + shift[j]
+
+
+@kernel
+def _layer_norm_backward(grad: np.ndarray, normalized: np.ndarray, gain: np.ndarray, scales: np.ndarray) -> None:
+    width = grad.shape[1]
+    for i in range(len(grad)):
+        total = along = _ZERO
+        for j in range(width):
+            total += grad[i, j] * gain[j]
+            along += grad[i, j] * gain[j] * normalized[i, j]
+        total, along, scale = total / np.float32(width), along / np.float32(width), scales[i]
+        for j in range(width):
+            grad[i, j] = (grad[i, j] * gain[j] - total - normalized[i, j] * along) * scale
+
+
+@kernel
+def _tape_positions(layout: np.ndarray, n_rows: int) -> np.ndarray:
+    """For each layer, where its output starts, and with a ``LayerNorm`` its normalised rows and their scales."""
+    positions, position = np.zeros((len(layout) + 1, 3), np.int64), 0
+    for layer in range(len(layout)):
+        for part in range(3 if layout[layer, GAIN] >= 0 else 1):
+            positions[layer, part] = position
+            position += n_rows * (layout[layer, WIDTH] if part < 2 else 1)
+            position += -position % ALIGNMENT
+    positions[-1, 0] = position
+    return positions
 
 
 @kernel
 def mlp(x: np.ndarray, weights: np.ndarray, layout: np.ndarray, mixed_precision: bool) -> tuple[np.ndarray, np.ndarray]:
     """
-    The output of a whole MLP, and a tape that holds the outputs of all its layers.
+    The output of a whole MLP, and a tape of what the backward pass needs.
 
     :param x: Inputs, (batch, features)
     :param weights: The flat parameter vector
-    :param layout: A row per layer: start of its weight, start of its bias, width, activation
     """
     n_rows = len(x)
-    tape = aligned_matrix(1, _tape_position(layout, len(layout), n_rows))[0]
-    for layer in range(len(layout)):
-        weight_start, bias_start, width = layout[layer, 0], layout[layer, 1], layout[layer, 2]
-        z = _matrix_at(tape, _tape_position(layout, layer, n_rows), n_rows, width)
-        _fill_rows(z, weights[bias_start:])
-        add_product(z, x, _matrix_at(weights, weight_start, width, x.shape[1]).T, mixed_precision)
-        activate(z, layout[layer, 3])
-        x = z
+    positions = _tape_positions(layout, n_rows)
+    tape = aligned_matrix(1, positions[-1, 0])[0]
+    for index in range(len(layout)):
+        layer, at = layout[index], positions[index]
+        out = _matrix_at(tape, at[0], n_rows, layer[WIDTH])
+        z = _matrix_at(tape, at[1], n_rows, layer[WIDTH]) if layer[GAIN] >= 0 else out
+        _fill_rows(z, weights[layer[BIAS] :])
+        add_product(z, x, _matrix_at(weights, layer[WEIGHT], layer[WIDTH], x.shape[1]).T, mixed_precision)
+        if layer[GAIN] >= 0:
+            _layer_norm(z, weights[layer[GAIN] :], weights[layer[SHIFT] :], tape[at[2] :], out)
+        activate(out, layer[ACTIVATION])
+        x = out
     return x, tape
 
 
@@ -123,16 +172,23 @@ def mlp_backward(
 ) -> np.ndarray:
     """From ``grad`` at the output of ``mlp``, add the weights' gradient to ``grads``, or else return that ``of_inputs``."""
     n_rows = len(features)
-    for layer in range(len(layout) - 1, -1, -1):
-        weight_start, bias_start, width = layout[layer, 0], layout[layer, 1], layout[layer, 2]
-        x = _matrix_at(tape, _tape_position(layout, layer - 1, n_rows), n_rows, layout[layer - 1, 2]) if layer else features
-        activate_backward(grad, _matrix_at(tape, _tape_position(layout, layer, n_rows), n_rows, width), layout[layer, 3])
+    positions = _tape_positions(layout, n_rows)
+    for index in range(len(layout) - 1, -1, -1):
+        layer, at = layout[index], positions[index]
+        x = _matrix_at(tape, positions[index - 1, 0], n_rows, layout[index - 1, WIDTH]) if index else features
+        activate_backward(grad, _matrix_at(tape, at[0], n_rows, layer[WIDTH]), layer[ACTIVATION])
+        if layer[GAIN] >= 0:
+            normalized = _matrix_at(tape, at[1], n_rows, layer[WIDTH])
+            if not of_inputs:
+                _add_rows(grads[layer[SHIFT] :], grad)
+                _add_row_products(grads[layer[GAIN] :], grad, normalized)
+            _layer_norm_backward(grad, normalized, weights[layer[GAIN] :], tape[at[2] :])
         if not of_inputs:
-            _add_rows(grads[bias_start:], grad)
-            add_product(_matrix_at(grads, weight_start, width, x.shape[1]), grad.T, x, mixed_precision)
-        if layer or of_inputs:
+            _add_rows(grads[layer[BIAS] :], grad)
+            add_product(_matrix_at(grads, layer[WEIGHT], layer[WIDTH], x.shape[1]), grad.T, x, mixed_precision)
+        if index or of_inputs:
             x_grad = aligned_matrix(n_rows, x.shape[1])
             x_grad.fill(0)
-            add_product(x_grad, grad, _matrix_at(weights, weight_start, width, x.shape[1]), mixed_precision)
+            add_product(x_grad, grad, _matrix_at(weights, layer[WEIGHT], layer[WIDTH], x.shape[1]), mixed_precision)
             grad = x_grad
     return grad

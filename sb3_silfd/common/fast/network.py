@@ -49,7 +49,7 @@ class Network:
         critic = stack_of(extractor.features_dim, towers.value_net, policy.value_net)  # type: ignore[arg-type]
         log_std: Any = [policy.log_std] if kind is DiagGaussianDistribution else []
         check_tensors(policy, [actor, critic], *log_std)
-        if len(critic[-1][0].bias) != 1 or (log_std and log_std[0].shape != actor[-1][0].bias.shape):
+        if len(critic[-1].parameters[0]) != 1 or (log_std and log_std[0].shape != actor[-1].parameters[1].shape):
             raise NoKernel("an output layer has the wrong width")
 
         self.flat = FlatParameters(list(policy.parameters()))

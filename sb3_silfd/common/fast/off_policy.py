@@ -1,12 +1,12 @@
 """Stand-ins for the Q-network, actor and critic of SB3's off-policy algorithms, where these are plain MLPs."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BaseModel, BasePolicy, ContinuousCritic
-from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
@@ -27,15 +27,27 @@ from sb3_silfd.common.trainable import L2_CENTER, Trainable
 from sb3_silfd.utils.observations import Observations
 
 
+def _is_ours(instance: object) -> bool:
+    """A class from elsewhere may override any step that the kernels would skip."""
+    return type(instance).__module__.startswith("sb3_silfd.")
+
+
 def _stacks(module: Any) -> list[Stack]:
-    """The MLPs that make up ``module``. It raises ``NoKernel`` if that is or has anything else."""
-    if type(module) not in (QNetwork, Actor, ContinuousCritic):
-        raise NoKernel(f"there are no kernels for a {type(module).__name__}")
-    n_inputs = Features(module).n_features
-    if type(module) is ContinuousCritic:
-        stacks = [stack_of(n_inputs + get_action_dim(module.action_space), body) for body in module.q_networks]
+    """
+    The MLPs that make up ``module``. It raises ``NoKernel`` if that is or has anything else.
+
+    A class of this package lists them in a method ``mlps``. Its ``forward`` has to be that of ``FusedNetwork``.
+    """
+    if type(module) in (QNetwork, Actor):
+        bodies = [module.mu if type(module) is Actor else module.q_net]
+    elif type(module) is ContinuousCritic:
+        bodies = module.q_networks
+    elif _is_ours(module) and hasattr(module, "mlps"):
+        bodies = module.mlps()
     else:
-        stacks = [stack_of(n_inputs, module.mu if type(module) is Actor else module.q_net)]
+        raise NoKernel(f"there are no kernels for a {type(module).__name__}")
+    Features(module)
+    stacks = [stack_of(None, body) for body in bodies]
     check_tensors(module, stacks)
     return stacks
 
@@ -62,8 +74,9 @@ class FusedNetwork:
         self._features, self._towers = Features(module), [Tower(stack, self.flat) for stack in _stacks(module)]
         self._mixed_precision = mixed_precision
 
-    def __call__(self, obs: PyTorchObs, actions: th.Tensor | None = None) -> Any:
-        outputs = self._run(self._towers, obs, actions)
+    def __call__(self, obs: PyTorchObs, actions: th.Tensor | None = None, members: Sequence[int] | None = None) -> Any:
+        """The one MLP's output or, given actions to join to the features, a tuple with that of each of the ``members``."""
+        outputs = self._run(self._towers if members is None else [self._towers[index] for index in members], obs, actions)
         return outputs[0] if actions is None else outputs
 
     def q1_forward(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
@@ -97,11 +110,13 @@ class FusedTrainable(Trainable):
 
     _network: FusedNetwork
 
-    def __init__(self, module: BaseModel, optimizer: th.optim.Optimizer, target: BaseModel, mixed_precision: bool):
+    def __init__(self, module: BaseModel, optimizer: th.optim.Optimizer, target: BaseModel | None, mixed_precision: bool):
         super().__init__(module, optimizer, target)
-        self._network, self.target = network, fused_target = [FusedNetwork(net, mixed_precision) for net in (module, target)]
+        self._network = self.target = network = FusedNetwork(module, mixed_precision)
+        if target is not None:
+            self.target = FusedNetwork(target, mixed_precision)
+            self._weights = [[network.leaf], [self.target.leaf]]
         self._stepper, self._everything = FlatStepper(network.flat, optimizer), np.ones(len(network.flat.parameters), np.bool_)
-        self._weights = [[network.leaf], [fused_target.leaf]]
 
     def step(self, loss: th.Tensor, l2_weight: float = 0.0, max_grad_norm: float | None = None) -> None:
         network, grads = self._network, self._stepper.grads
@@ -156,8 +171,7 @@ class Networks:
     def _obstacle(self) -> str | None:
         """Why the kernels cannot stand in for the policy's networks, if there is a reason."""
         policy = self._policy
-        # A subclass may override, and a hook may change, any step that the kernels would skip
-        if type(policy) not in (DQNPolicy, MultiInputDQNPolicy, TD3Policy, MultiInputTD3Policy):
+        if not _is_ours(policy) and type(policy) not in (DQNPolicy, MultiInputDQNPolicy, TD3Policy, MultiInputTD3Policy):
             return f"there are no kernels for a {type(policy).__name__}"
         if interception := Snapshot(policy).interception:
             return interception

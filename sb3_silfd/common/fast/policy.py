@@ -6,10 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy, MaskableMultiInputActorCriticPolicy
-from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy, MultiInputActorCriticPolicy
+from sb3_contrib.common.maskable.policies import (
+    MaskableActorCriticCnnPolicy,
+    MaskableActorCriticPolicy,
+    MaskableMultiInputActorCriticPolicy,
+)
+from stable_baselines3.common.policies import ActorCriticCnnPolicy, ActorCriticPolicy, BasePolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
+from sb3_silfd.common.fast.cnn import in_bfloat16, suits_bfloat16
 from sb3_silfd.common.fast.distributions import UNBOUNDED, Masks, as_bounds
 from sb3_silfd.common.fast.layers import NoKernel
 from sb3_silfd.common.fast.network import Network, Node
@@ -28,6 +33,9 @@ class Derived:
         self.obstacle = Snapshot(policy, self.action_dist).interception
         if type(policy) not in FAST_POLICIES.values():
             self.obstacle = f"{type(policy).__name__} may override what the kernels would skip"
+        self.has_plain_cnn = (
+            self.obstacle is None and policy.share_features_extractor and suits_bfloat16(policy.features_extractor)
+        )
         if self.obstacle is None:
             try:
                 with th.inference_mode(False):
@@ -43,6 +51,11 @@ class Derived:
         return self._stepper
 
 
+def _is_traced() -> bool:
+    """Tracing and compiling have to see the policy's own torch operations."""
+    return th.jit.is_tracing() or th.compiler.is_compiling()
+
+
 def _given(masks: Masks) -> tuple:
     """Only the maskable policies take masks."""
     return () if masks is None else (masks,)
@@ -56,7 +69,8 @@ class FastPolicy(BasePolicy):
     """
 
     action_dist: Any
-    #: Whether wide layers may multiply in bfloat16
+    share_features_extractor: bool
+    #: Whether wide layers and the CNN may multiply in bfloat16
     mixed_precision = False
     _derived: Derived | None = None
     _fuses_gradients = False
@@ -77,8 +91,7 @@ class FastPolicy(BasePolicy):
         return {name: value for name, value in super().__getstate__().items() if name != "_derived"}
 
     def _network_for(self, obs: PyTorchObs, has_gradient: bool = False) -> Network | None:
-        # Tracing and compiling have to see the torch operations
-        if (th.is_grad_enabled() and not has_gradient) or th.jit.is_tracing() or th.compiler.is_compiling():
+        if (th.is_grad_enabled() and not has_gradient) or _is_traced():
             return None
         for tensor in obs.values() if isinstance(obs, dict) else (obs,):
             if type(tensor) is not th.Tensor or tensor.requires_grad:
@@ -104,9 +117,20 @@ class FastPolicy(BasePolicy):
 
     def predict_values(self, obs: PyTorchObs) -> th.Tensor:
         network = self._network_for(obs)
-        if network is None:
-            return super().predict_values(obs)  # type: ignore[misc]
-        return th.from_numpy(network.critic.infer(network.features(obs), self.mixed_precision))
+        if network is not None:
+            return th.from_numpy(network.critic.infer(network.features(obs), self.mixed_precision))
+        if self._rounds_cnn():
+            return self.value_net(self.mlp_extractor.forward_critic(self.extract_features(obs)))  # type: ignore[operator, union-attr]
+        return super().predict_values(obs)  # type: ignore[misc]
+
+    def _rounds_cnn(self) -> bool:
+        return self.mixed_precision and not _is_traced() and self.derived.has_plain_cnn
+
+    def extract_features(self, obs: PyTorchObs, features_extractor: Any = None) -> Any:
+        # Rollouts and updates both come through here, so they round alike. `predict` does not, and is exact.
+        if features_extractor is None and self._rounds_cnn():
+            return in_bfloat16(super().extract_features, obs)  # type: ignore[arg-type]
+        return super().extract_features(obs, features_extractor)
 
     def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor, action_masks: Masks = None) -> Any:
         fused = self._evaluate(obs, actions, action_masks, UNBOUNDED)
@@ -147,12 +171,20 @@ class FastActorCriticPolicy(FastPolicy, ActorCriticPolicy):
     """``ActorCriticPolicy`` with less overhead. It takes the same arguments and has the same ``state_dict``."""
 
 
+class FastCnnPolicy(FastPolicy, ActorCriticCnnPolicy):
+    """The same for ``ActorCriticCnnPolicy``."""
+
+
 class FastMultiInputPolicy(FastPolicy, MultiInputActorCriticPolicy):
     """The same for ``MultiInputActorCriticPolicy``."""
 
 
 class FastMaskablePolicy(FastPolicy, MaskableActorCriticPolicy):
     """The same for ``MaskableActorCriticPolicy``."""
+
+
+class FastMaskableCnnPolicy(FastPolicy, MaskableActorCriticCnnPolicy):
+    """The same for ``MaskableActorCriticCnnPolicy``."""
 
 
 class FastMaskableMultiInputPolicy(FastPolicy, MaskableMultiInputActorCriticPolicy):

@@ -21,7 +21,7 @@ class Tower:
     """
     One MLP.
 
-    :param stack: Linear layers and their activations
+    :param stack: Its layers
     :param flat: The vector that holds their parameters
     """
 
@@ -30,21 +30,24 @@ class Tower:
         #: Which of the vector's parameters are the tower's
         self.owned = np.zeros(len(flat.parameters), np.bool_)
         layout = []
-        for linear, activation in stack:
-            w, b = flat.index[linear.weight], flat.index[linear.bias]
-            self.owned[[w, b]] = True
-            layout.append((flat.starts[w], flat.starts[b], len(linear.bias), activation))
+        for parameters, activation in stack:
+            indices = [flat.index[parameter] for parameter in parameters]
+            self.owned[indices] = True
+            layout.append([*flat.starts[indices], *[-1] * (4 - len(indices)), len(parameters[0]), activation])
         self._layout = np.array(layout, np.int64)
-        self._n_weights = sum(linear.weight.numel() for linear, _ in stack)
+        self._n_inputs = stack[0].parameters[0].shape[1]
+        self._n_weights = sum(layer.parameters[0].numel() for layer in stack)
 
-    def _kernels(self, n_rows: int) -> tuple[Callable, Callable]:
-        if n_rows * self._n_weights >= _MIN_THREADED_WORK and th.get_num_threads() >= _MIN_THREADS:
+    def _kernels(self, features: np.ndarray) -> tuple[Callable, Callable]:
+        if features.shape[1] != self._n_inputs:
+            raise ValueError(f"The network takes {self._n_inputs} inputs, and got shape {features.shape}")
+        if len(features) * self._n_weights >= _MIN_THREADED_WORK and th.get_num_threads() >= _MIN_THREADS:
             return kernels.mlp.__wrapped__, kernels.mlp_backward.__wrapped__
         return kernels.mlp, kernels.mlp_backward
 
     def infer(self, features: np.ndarray, mixed_precision: bool = False) -> np.ndarray:
         """The output for a batch of features."""
-        return self._kernels(len(features))[0](features, self._weights, self._layout, mixed_precision)[0]
+        return self._kernels(features)[0](features, self._weights, self._layout, mixed_precision)[0]
 
     def __call__(self, features: np.ndarray, mixed_precision: bool, exact_output: bool = False) -> tuple[np.ndarray, Backward]:
         """
@@ -53,7 +56,7 @@ class Tower:
         :param mixed_precision: Allow bfloat16 in wide products
         :param exact_output: Allow it in the backward pass only
         """
-        (mlp, mlp_backward), weights = self._kernels(len(features)), self._weights
+        (mlp, mlp_backward), weights = self._kernels(features), self._weights
         output, tape = mlp(features, weights, self._layout, mixed_precision and not exact_output)
 
         def backward(grad: np.ndarray, grads: np.ndarray | None = None) -> np.ndarray:
