@@ -14,7 +14,10 @@ from stable_baselines3 import DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file, open_path
+from stable_baselines3.common.vec_env import VecTransposeImage
 
+from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.data.vec_layers import stages
 from sb3_silfd.utils.algorithms import ALGORITHM_MODULES
 from sb3_silfd.utils.observations import take_rows
 
@@ -52,15 +55,26 @@ def load_model(path: str | os.PathLike[str], device: th.device | str = "auto") -
     raise ValueError(f"{path} has the policy {data['policy_class'].__name__}, which belongs to no algorithm known here")
 
 
-def was_normalized(model: BaseAlgorithm) -> bool:
-    """Whether the model learned on observations from ``VecNormalize``, whose statistics no archive holds."""
+def wrapper_notes(model: BaseAlgorithm) -> dict[str, bool]:
+    """What an archive records of the wrappers that its model's observations came through."""
+    if model.env is None:
+        return {key: value for key, value in getattr(model, "_archive", {}).items() if key in ("normalized", "transposed")}
+    transposed = any(isinstance(stage, VecTransposeImage) and not stage.skip for stage in stages(model.env))
+    return {"normalized": EnvView(model.env).normalizes_obs, "transposed": transposed}
+
+
+def was_normalized(model: BaseAlgorithm) -> bool | None:
+    """Whether the model learned on observations from ``VecNormalize``; None if nothing says so and nothing denies it."""
     if (normalizer := model.get_vec_normalize_env()) is not None:
         return normalizer.norm_obs
     if (recorded := getattr(model, "_archive", {}).get("normalized")) is not None:
         return recorded
     # Other archives do not say, but hold the last observation before and after VecNormalize.
     original, space = model._last_original_obs, model.observation_space
-    if original is None or not isinstance(model, OffPolicyAlgorithm):
-        return original is not None
+    if original is None:
+        return None
+    if not isinstance(model, OffPolicyAlgorithm):
+        return True
     # These fill in both in any case, so only a value outside the space gives it away.
-    return model._last_obs is not None and take_rows(original, 0) in space and take_rows(model._last_obs, 0) not in space
+    last = model._last_obs
+    return True if last is not None and take_rows(original, 0) in space and take_rows(last, 0) not in space else None

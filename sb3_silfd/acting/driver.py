@@ -14,10 +14,9 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
-from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
 from sb3_silfd.acting.archives import load_model, was_normalized
-from sb3_silfd.acting.env_view import unknown_wrappers
+from sb3_silfd.acting.env_view import stacker_of, unknown_wrappers
 from sb3_silfd.data.vec_layers import Stage, raw_observation_space, stages
 from sb3_silfd.utils.observations import Observations, map_keyed, map_observations, take_rows
 
@@ -117,8 +116,15 @@ class PolicyDriver:
             raise ValueError(f"{self.name}, action_space: expected one that acts in {self.action_space}, got one for {own}")
         if _layout(own := getattr(self.policy, "observation_space", shown)) != _layout(shown):
             raise ValueError(f"{self.name}, observation_space: expected one that observes {shown}, got one for {own}")
-        normalizes = any(isinstance(wrapper, VecNormalize) for wrapper in wrappers)
-        if isinstance(self.policy, BaseAlgorithm) and was_normalized(self.policy) and not normalizes:
+        if not isinstance(self.policy, BaseAlgorithm):
+            return
+        normalizers = [wrapper for wrapper in wrappers if isinstance(wrapper, VecNormalize)]
+        normalized = was_normalized(self.policy)
+        if normalized is False and any(normalizer.norm_obs for normalizer in normalizers):
+            raise ValueError(
+                f"{self.name}: the model was trained on raw observations, and would misread those of VecNormalize"
+            )
+        if normalized and not normalizers:
             raise ValueError(
                 f"{self.name}: the model was trained under VecNormalize, and would misread raw observations. Load it with "
                 "env=VecNormalize.load(path, vec_env) and pass the model (--vecnormalize on the command line)."
@@ -173,14 +179,15 @@ class PolicyDriver:
             if isinstance(wrapper, VecNormalize):
                 obs = wrapper.normalize_obs(obs)
             elif isinstance(wrapper, VecFrameStack):
-                obs = self._stacked(depth, wrapper.stacked_obs, obs, starts)
+                obs = self._stacked(depth, wrapper, obs, starts)
             else:
                 obs = wrapper.transpose_observations(obs)
         return obs
 
-    def _stacked(self, depth: int, stacker: StackedObservations, obs: Observations, starts: np.ndarray) -> Observations:
+    def _stacked(self, depth: int, stage: VecFrameStack, obs: Observations, starts: np.ndarray) -> Observations:
         def push(key: str | None, frames: np.ndarray) -> np.ndarray:
-            axis = (stacker if key is None else stacker.sub_stacked_observations[key]).stack_dimension
+            stacker = stacker_of(stage, key)
+            axis = stacker.stack_dimension
             if starts.all():
                 self._stacks[depth, key] = np.zeros_like(frames).repeat(stacker.n_stack, axis)
             older = np.delete(self._stacks[depth, key], slice(frames.shape[axis]), axis)

@@ -87,9 +87,9 @@ class EnvView:
         def undo(key: Any, part: np.ndarray) -> np.ndarray:
             for stage in reversed(self._stages):
                 if isinstance(stage, VecFrameStack):
-                    stacker = _stacker(stage, key)
+                    stacker = stacker_of(stage, key)
                     part = np.split(part, stacker.n_stack, stacker.stack_dimension)[-1]
-                elif _transposes(stage, key):
+                elif transposes(stage, key):
                     part = np.moveaxis(part, 1, -1)
             return part.copy()
 
@@ -220,19 +220,21 @@ def _arrange_part(key: Any, frames: np.ndarray, stages: list[Stage], padding: fl
     """Stack and transpose an episode's frames, shape (T, ...), as ``stages`` would one by one."""
     for stage in stages:
         if isinstance(stage, VecFrameStack):
-            stacker = _stacker(stage, key)
+            stacker = stacker_of(stage, key)
             padded = np.concatenate([np.full((stacker.n_stack - 1, *frames.shape[1:]), padding, frames.dtype), frames])
             frames = np.concatenate(
                 [padded[lag : lag + len(frames)] for lag in range(stacker.n_stack)], stacker.stack_dimension
             )
-        elif _transposes(stage, key):
+        elif transposes(stage, key):
             frames = VecTransposeImage.transpose_image(frames)
     return frames
 
 
-def _stacker(stage: VecFrameStack, key: Any) -> StackedObservations:
+def stacker_of(stage: VecFrameStack, key: Any) -> StackedObservations:
+    """What stacks the part ``key`` of the observations."""
     return stage.stacked_obs if key is None else stage.stacked_obs.sub_stacked_observations[key]
 
 
-def _transposes(stage: Stage, key: Any) -> bool:
+def transposes(stage: Stage, key: Any) -> bool:
+    """Whether ``stage`` moves the channels of the part ``key`` to the front."""
     return isinstance(stage, VecTransposeImage) and not stage.skip and (key is None or key in stage.image_space_keys)

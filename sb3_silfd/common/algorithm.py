@@ -15,9 +15,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_silfd.acting.archives import read_attributes, was_normalized
+from sb3_silfd.acting.archives import read_attributes, wrapper_notes
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.watch import watch_wrappers
+from sb3_silfd.common.export.writer import export_model
 from sb3_silfd.common.standardize import fit_standardizers
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.replay.demos import DemoStore, FittedDemos, fit_demos, step_template
@@ -144,12 +145,19 @@ class DemoAlgorithm(BaseAlgorithm):
 
     def save(self, path: ModelPath, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Save as SB3 does, except that a failed or killed save leaves the old file whole."""
-        normalized = was_normalized(self) if self.env is None else EnvView(self.env).normalizes_obs
-        self._archive = {"algorithm": self.algorithm_name(), "version": FORMAT_VERSION, "normalized": normalized}
+        self._archive = {"algorithm": self.algorithm_name(), "version": FORMAT_VERSION, **wrapper_notes(self)}
         if not isinstance(path, str | os.PathLike):
             return super().save(path, exclude, include)
         with atomic_write(path if Path(path).suffix else f"{path}.zip") as file:
             super().save(file, exclude, include)  # type: ignore[arg-type]
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """
+        Write the deterministic policy as an ONNX file, from a batch of the env's raw observations to its actions.
+
+        Input scaling, ``VecNormalize``, frame stacking and transposition are inside. It needs the ``onnx`` extra.
+        """
+        export_model(self, path, self.env)
 
     @classmethod
     def _class_for(cls: type[SelfDemoAlgorithm], saved: dict[str, Any]) -> type[SelfDemoAlgorithm]:

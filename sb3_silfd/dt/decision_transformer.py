@@ -16,6 +16,7 @@ from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.reward_feed import VecRewardFeed, read_feedback
 from sb3_silfd.common.fast.optimizer import torch_fused_steps
 from sb3_silfd.common.offline import OfflineAlgorithm, Update
+from sb3_silfd.dt.export import TransformerHead
 from sb3_silfd.dt.policies import CnnPolicy, History, MultiInputPolicy, TransformerPolicy
 from sb3_silfd.replay.demos import DemoStore, FittedDemos
 from sb3_silfd.replay.views import windows
@@ -178,6 +179,10 @@ class DecisionTransformer(OfflineAlgorithm):
         history = history._replace(n_steps=np.where(starts, 0, history.n_steps))
         actions, history = self.policy.act(obs, wanted, history, deterministic, action_masks)
         return actions if vectorized else actions.squeeze(0), history
+
+    def _export_head(self, policy: TransformerPolicy, env: VecEnv | None) -> TransformerHead:
+        assert self.target_return is not None
+        return TransformerHead(policy, float(self.target_return), masked=env is not None and env.has_attr("action_masks"))
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_returns_to_go"]
