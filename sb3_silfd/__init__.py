@@ -9,6 +9,7 @@ from sb3_silfd.utils.algorithms import ALGORITHM_MODULES
 if TYPE_CHECKING:
     from sb3_silfd.acting.reward_feed import VecRewardFeed
     from sb3_silfd.bc import BC
+    from sb3_silfd.common.evaluation import evaluate
     from sb3_silfd.ddpgfd import DDPGfD
     from sb3_silfd.demonstrations import Demonstrations
     from sb3_silfd.dqfd import DQfD
@@ -32,6 +33,7 @@ __all__ = [
     "SILfIL",
     "VecRewardFeed",
     "envs",
+    "evaluate",
 ]
 
 # Imported on first use: torch and Numba take seconds, which `sb3-silfd --help` and env workers need not pay.
@@ -39,6 +41,7 @@ _MODULES = {
     **ALGORITHM_MODULES,
     "Demonstrations": "sb3_silfd.demonstrations",
     "SILCallback": "sb3_silfd.sil",
+    "evaluate": "sb3_silfd.common.evaluation",
     "VecRewardFeed": "sb3_silfd.acting.reward_feed",
 }
 

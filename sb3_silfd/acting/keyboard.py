@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sb3_silfd.acting.driver import PolicyDriver
 from sb3_silfd.acting.recording import EpisodeRecorder
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.utils.optional import require
@@ -22,17 +23,42 @@ class _Enough(Exception):
     """Leaves the play loop, which has no other way out but the window."""
 
 
-class _SeedOnce(gym.Wrapper):
-    """The play loop passes its seed to every reset, which would repeat one start for ever."""
+class _Session(gym.Wrapper):
+    """What the play loop steps. It lets the driver act in place of ``idle``, and passes on the person's steps."""
 
-    stepped = False
+    def __init__(self, env: gym.Env, keep: Callable[[Episode], None], n_episodes: int, idle: Any, driver: PolicyDriver | None):
+        self._recorder = EpisodeRecorder(env)
+        super().__init__(self._recorder)
+        self._keep, self._remaining, self._idle, self._driver = keep, n_episodes, idle, driver
+        self._stepped, self._is_person = False, driver is None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        return self.env.reset(seed=None if self.stepped else seed, options=options)
+        # The play loop passes its seed to every reset, which would repeat one start for ever.
+        return self.env.reset(seed=None if self._stepped else seed, options=options)
 
     def step(self, action: Any) -> Any:
-        self.stepped = True
-        return self.env.step(action)
+        self._stepped = True
+        self.hand_over(to_person=action is not self._idle)
+        if self._driver is not None:
+            proposed = self._recorder.ask(self._driver)  # In a takeover too, so that its memory stays whole
+            action = action if self._is_person else proposed
+        result = self.env.step(action.item() if action is self._idle and not action.ndim else action)
+        if self._recorder.episodes:
+            episode = self._recorder.episodes.pop()
+            if self._is_person:
+                self._keep(episode)
+            self._remaining -= 1
+            if not self._remaining:
+                raise _Enough
+        return result
+
+    def hand_over(self, to_person: bool) -> None:
+        """Begin or end a takeover, if there is a driver to take over from."""
+        if self._driver is not None and to_person != self._is_person:
+            for piece in self._recorder.cut():
+                if self._is_person:
+                    self._keep(piece)
+            self._is_person = to_person
 
 
 def default_keys(env: gym.Env) -> dict[str, Any]:
@@ -51,18 +77,21 @@ def default_keys(env: gym.Env) -> dict[str, Any]:
 def play_episodes(
     env: gym.Env,
     keys: Mapping[str, Any],
-    on_episode: Callable[[Episode], bool],
+    keep: Callable[[Episode], None],
+    n_episodes: int,
     seed: int | None = None,
     fps: int | None = None,
+    driver: PolicyDriver | None = None,
 ) -> None:
     """
-    Open a window and play until it is closed, Escape is pressed or ``on_episode`` returns False.
+    Open a window and play until it is closed, Escape is pressed or ``n_episodes`` have ended.
 
     :param env: An env that renders to ``rgb_array``
     :param keys: Actions by key name, such as ``"left"`` or ``"a+w"``. ``"none"`` is for when no key is down;
         without it the env waits for a key.
-    :param on_episode: Given each finished episode
+    :param keep: Given each finished episode
     :param fps: Steps a second; by default the env's frame rate
+    :param driver: Plays while no key is down. ``keep`` is then given only the stretches in which one was.
     """
     pygame = require("pygame", "play")
     from gymnasium.utils.play import play
@@ -71,25 +100,22 @@ def play_episodes(
     by_codes = {tuple(map(_key_code, name.split("+"))): action for name, action in actions.items() if name != "none"}
     if not by_codes:
         raise ValueError("keys: expected at least one, got none")
-    recorder = EpisodeRecorder(_SeedOnce(env))
-
-    def after_step(*_: Any) -> None:
-        if recorder.episodes and not on_episode(recorder.episodes.pop()):
-            raise _Enough
-
+    # An object of its own, by which the session knows that no key is down
+    idle = np.array(actions.get("none", next(iter(by_codes.values()))))
+    session = _Session(env, keep, n_episodes, idle, driver)
     try:
         with suppress(_Enough):
             play(
-                recorder,
+                session,
                 fps=fps or round(env.metadata.get("render_fps", 30)),
-                callback=after_step,
                 keys_to_action=by_codes,
                 seed=seed,
-                noop=actions.get("none", next(iter(by_codes.values()))),
-                wait_on_player="none" not in actions,
+                noop=idle,
+                wait_on_player=driver is None and "none" not in actions,
             )
     finally:
         pygame.quit()
+        session.hand_over(to_person=False)
 
 
 def _key_name(key: str | int) -> str:

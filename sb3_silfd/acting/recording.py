@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -18,51 +19,69 @@ from sb3_silfd.data.vec_layers import stages
 
 
 class EpisodeRecorder(gym.Wrapper):
-    """Appends each finished episode to ``episodes``. One that is reset before its end is dropped."""
+    """
+    Appends each finished episode to ``episodes``. One that is reset before its end is dropped.
+
+    Unlike ``EpisodeCollector``, it keeps exactly what a gymnasium env gave, whatever its spaces.
+    """
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.episodes: list[Episode] = []
-        self.mask: np.ndarray | None = None
         self._mask_method = _find_mask_method(env)
-        self._rows: dict[str, list[Any]] = {}
+        self._first: Any = None
+        self._steps: list[tuple[Any, np.ndarray, float, np.ndarray | None]] = []
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**kwargs)
-        self._rows = {"observations": [copy.deepcopy(observation)], "actions": [], "rewards": [], "masks": []}
+        self._observation, info = self.env.reset(**kwargs)
+        self._reward: float | None = None
         self._read_mask(info)
-        return observation, info
+        self._begin()
+        return self._observation, info
+
+    def ask(self, driver: PolicyDriver) -> Any:
+        """The driver's action for the present step."""
+        is_first = self._reward is None
+        return driver.act_one(self._observation, episode_start=is_first, reward=self._reward or 0.0, mask=self._mask)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        self._rows["actions"].append(np.array(action))
-        self._rows["masks"].append(self.mask)
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._rows["observations"].append(copy.deepcopy(observation))
-        self._rows["rewards"].append(float(np.asarray(reward).item()))
+        taken = np.array(action)
+        self._observation, reward, terminated, truncated, info = self.env.step(action)
+        self._reward = float(np.asarray(reward).item())
+        self._steps.append((copy.deepcopy(self._observation), taken, self._reward, self._mask))
         if terminated or truncated:
-            self._finish(bool(terminated))
+            self.episodes += [replace(part, terminated=bool(terminated), truncated=not terminated) for part in self.cut()]
         else:
             self._read_mask(info)
-        return observation, reward, terminated, truncated, info
+        return self._observation, reward, terminated, truncated, info
+
+    def cut(self) -> list[Episode]:
+        """Take the steps since the last reset or cut, if there are any, as an episode that was cut off."""
+        first, steps = self._first, self._steps
+        if not steps:
+            return []
+        self._begin()
+        observations, actions, rewards, masks = zip(*steps, strict=True)
+        episode = Episode(
+            as_arrays([first, *observations], "observations"),
+            np.stack(actions),
+            np.array(rewards),
+            None if any(mask is None for mask in masks) else np.stack(masks),
+        )
+        return [episode if self._mask_method else allow_taken_actions(episode, self.action_space)]
+
+    def _begin(self) -> None:
+        self._first, self._steps = copy.deepcopy(self._observation), []
 
     def _read_mask(self, info: Mapping[str, Any]) -> None:
         mask = self._mask_method() if self._mask_method else info.get("action_mask")
-        self.mask = None if mask is None else np.hstack(mask).astype(bool)
-
-    def _finish(self, terminated: bool) -> None:
-        rows = self._rows
-        masks = None if any(mask is None for mask in rows["masks"]) else np.stack(rows["masks"])
-        observations = as_arrays(rows["observations"], "observations")
-        episode = Episode(
-            observations, np.stack(rows["actions"]), np.array(rows["rewards"]), masks, terminated, not terminated
-        )
-        self.episodes.append(episode if self._mask_method else allow_taken_actions(episode, self.action_space))
+        self._mask = None if mask is None else np.hstack(mask).astype(bool)
 
 
-def run_episodes(
-    env: gym.Env | VecEnv, policy: PolicySource, seed: int | None, deterministic: bool = True, name: str = "policy"
-) -> Iterator[Episode]:
-    """Yield a policy's raw episodes, without end. Of a ``VecEnv`` only the first env is stepped, beneath all wrappers."""
+def first_env_driver(
+    env: gym.Env | VecEnv, policy: PolicySource, deterministic: bool, name: str = "policy"
+) -> tuple[gym.Env, PolicyDriver]:
+    """The env or, of a ``VecEnv``, its first beneath all wrappers; and a driver that shows the policy those wrappers."""
     if isinstance(env, gym.Env):
         single, wrappers = env, None
     elif unknown := unknown_wrappers(env):
@@ -72,16 +91,22 @@ def run_episodes(
         )
     else:
         single, wrappers = _FirstEnv(env.unwrapped), stages(env) or None
-    driver, recorder = PolicyDriver(policy, single, deterministic, wrappers, name), EpisodeRecorder(single)
+    return single, PolicyDriver(policy, single, deterministic, wrappers, name)
+
+
+def run_episodes(
+    env: gym.Env | VecEnv, policy: PolicySource, seed: int | None, deterministic: bool = True, name: str = "policy"
+) -> Iterator[Episode]:
+    """Yield a policy's raw episodes, without end. Of a ``VecEnv`` only the first env is stepped."""
+    single, driver = first_env_driver(env, policy, deterministic, name)
+    recorder = EpisodeRecorder(single)
     if seed is not None:
         env.action_space.seed(seed)
     while True:
-        observation, _ = recorder.reset(seed=seed)
-        seed, reward, is_first = None, 0.0, True
+        recorder.reset(seed=seed)
+        seed = None
         while not recorder.episodes:
-            action = driver.act_one(observation, episode_start=is_first, reward=reward, mask=recorder.mask)
-            observation, reward, *_ = recorder.step(action)
-            is_first = False
+            recorder.step(recorder.ask(driver))
         yield recorder.episodes.pop()
 
 

@@ -26,6 +26,7 @@ class Played(NamedTuple):
     :param seed_index: Its place in the list of seeds; None if it had no seed
     :param info: That of its last step
     :param capped: Whether ``max_length`` ended it
+    :param length: Its steps, including any that ``episode`` does not keep
     """
 
     episode: Episode
@@ -33,6 +34,7 @@ class Played(NamedTuple):
     seed_index: int | None
     info: dict[str, Any]
     capped: bool
+    length: int
 
 
 class Step(NamedTuple):
@@ -70,8 +72,8 @@ def roll_out(
         obs, rewards, dones, infos = starter.beneath("step", actions)
         ended = collector.step(actions, obs, rewards, dones, infos, masks)
         episodes = [
-            Played(episode, score, seed_index, infos[index], capped)
-            for (episode, score), (index, seed_index, capped) in zip(ended, starter.endings, strict=True)
+            Played(episode, score, seed_index, infos[index], capped, length)
+            for (episode, score), (index, seed_index, capped, length) in zip(ended, starter.endings, strict=True)
         ]
         sent = {"actions": actions, "clipped_actions": actions, "action_masks": masks}
         yield Step({**sent, "new_obs": obs, "rewards": rewards, "dones": dones, "infos": infos}, episodes)
@@ -93,8 +95,8 @@ class _Starter(VecEnvWrapper):
         self._monitored = seeds is not None and self.venv.env_is_wrapped(Monitor, 0)[0]
         self._seed_indices: list[int | None] = [None] * self.num_envs
         self._lengths = np.zeros(self.num_envs, int)
-        #: For each episode that the last step ended: its env, its seed's index, and whether it was capped
-        self.endings: list[tuple[int, int | None, bool]] = []
+        #: For each episode that the last step ended: its env, its seed's index, whether it was capped, and its length
+        self.endings: list[tuple[int, int | None, bool, int]] = []
 
     def beneath(self, method: str, *args: Any) -> Any:
         """Call ``reset`` or ``step`` of the whole env. Between calls, the env is as its owner made it."""
@@ -125,15 +127,16 @@ class _Starter(VecEnvWrapper):
         self._lengths += 1
         self.endings = []
         for index in (dones | (self._lengths >= self._max_length)).nonzero()[0].tolist():
-            capped, self._lengths[index] = not dones[index], 0
+            capped, length = not dones[index], int(self._lengths[index])
+            self._lengths[index] = 0
             if capped:
                 dones[index] = infos[index]["TimeLimit.truncated"] = True
                 infos[index]["terminal_observation"] = map_observations(np.array, take_rows(obs, index))
             elif self._monitored and "episode" not in infos[index]:
                 # As for SB3's evaluate_policy, a lost life in an Atari game does not end what Monitor counts as the episode.
-                self.endings.append((index, None, False))
+                self.endings.append((index, None, False, length))
                 continue
-            self.endings.append((index, self._seed_indices[index], capped))
+            self.endings.append((index, self._seed_indices[index], capped, length))
             if (seed := self._next_seed(index)) is not None or capped:
                 first, self.venv.reset_infos[index] = self.venv.env_method("reset", seed=seed, indices=index)[0]
                 for name, part in named_arrays(obs).items():

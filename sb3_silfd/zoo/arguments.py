@@ -29,3 +29,15 @@ def check_output(path: Path, force: bool) -> None:
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise PermissionError(f"Cannot write into {folder}")
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that find a run as the zoo's ``enjoy`` does, and those that describe the env of a model outside one."""
+    parser.add_argument("--env", metavar="ID", help="environment id (default: that of the model's run)")
+    parser.add_argument("-f", "--folder", default="logs", help="log folder (default: logs)")
+    parser.add_argument("--exp-id", metavar="N", type=int, default=0, help="which run (default: the latest)")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--load-best", action="store_true", help="the best model of that run, not its last")
+    which.add_argument("--load-checkpoint", metavar="STEPS", help="a checkpoint of that run")
+    parser.add_argument("--vecnormalize", metavar="FILE", help="the model's VecNormalize statistics, outside a run")
+    parser.add_argument("--gym-packages", metavar="MODULE", nargs="+", default=[], help="modules that register your envs")

@@ -14,6 +14,8 @@ from sb3_silfd.zoo.launch import one_line, substituted
 COMMANDS = {
     "train": ("train_command", "main", "train an agent, resume it (-i) or tune it (-optimize)"),
     "enjoy": ("play_command", "enjoy", "watch a trained agent"),
+    "evaluate": ("evaluate_command", "main", "compare policies on the same starts, and with the demonstrations"),
+    "export": ("export_command", "main", "write a trained policy as an ONNX file"),
     "record-video": ("play_command", "record_video", "film a trained agent"),
     "demos": ("demos_command", "main", "inspect, convert or record demonstrations"),
     "sweep": ("sweep_command", "main", "run methods x envs x demo sets x seeds from one YAML file"),

@@ -18,6 +18,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_silfd.acting.scoring import episode_seeds
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.zoo.adapter import Manager
 from sb3_silfd.zoo.config import checked
@@ -27,7 +28,7 @@ from sb3_silfd.zoo.identity import demos_fingerprint
 from sb3_silfd.zoo.launch import substituted
 from sb3_silfd.zoo.results import versions
 
-#: Evaluation must not replay the initial states that training began with
+#: Keeps the starts that choose a run's best model apart from those of ``sb3-silfd evaluate`` with the same seed
 EVAL_SEED_OFFSET = 1_000_000
 #: The side of the smallest image that SB3's CNN takes
 _SMALLEST_IMAGE = 36
@@ -58,6 +59,8 @@ class Experiment(Manager):
         self.evaluation: CurveCallback | None = None
         #: Timestep of the first evaluation; by default the zoo's, after one period
         self.first_evaluation: int | None = None
+        #: Chooses the starts of all evaluations; by default the seed of the run does
+        self.evaluation_seed: int = self.seed
         #: What measures the learning curve's seconds
         self.clock: Callable[[], float] = time.perf_counter
         self._envs: list[VecEnv] = []
@@ -103,7 +106,9 @@ class Experiment(Manager):
             th.set_num_threads(1)  # small networks lose more to synchronising threads than they gain
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
-        with substituted(self, "seed", self.seed + EVAL_SEED_OFFSET * eval_env):
+        with substituted(
+            self, "seed", episode_seeds(self.evaluation_seed + EVAL_SEED_OFFSET, 1)[0] if eval_env else self.seed
+        ):
             self._envs.append(super().create_envs(n_envs, eval_env, no_log))
         return self._envs[-1]
 
@@ -116,6 +121,7 @@ class Experiment(Manager):
             self.evaluation = CurveCallback(
                 self.create_envs(self.n_eval_envs, eval_env=True),
                 period=self.eval_freq,
+                seed=self.evaluation_seed + EVAL_SEED_OFFSET,
                 first=self.first_evaluation,
                 clock=self.clock,
                 callback_on_new_best=SaveVecNormalizeCallback(save_freq=1, save_path=self.params_path),

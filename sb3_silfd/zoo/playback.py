@@ -5,34 +5,48 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import rl_zoo3
 from gymnasium.envs.registration import load_env_creator
-from huggingface_sb3 import EnvironmentName
 from rl_zoo3.utils import create_test_env
+from sb3_contrib.common.maskable.utils import get_action_masks, is_masking_supported
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_silfd.acting.driver import PolicyDriver
 from sb3_silfd.acting.reward_feed import VecRewardFeed
+from sb3_silfd.utils.observations import Observations
 from sb3_silfd.utils.optional import require
 from sb3_silfd.zoo.adapter import run_zoo_script
 from sb3_silfd.zoo.algorithms import ALGORITHMS, algorithm_class
-from sb3_silfd.zoo.evaluation import playing_on
+from sb3_silfd.zoo.saved_models import check_has_run, use_own_statistics
 
 
 class _Player:
-    """Stands in for the algorithm, because the scripts never show the env to the model."""
+    """Stands in for the algorithm and its model, because the scripts never show the env to the model."""
 
-    def __init__(self, algorithm: Any):
+    def __init__(self, algorithm: type[BaseAlgorithm]):
         self.algorithm = algorithm
 
     def create_test_env(self, *args: Any, **kwargs: Any) -> VecEnv:
         self.env = VecRewardFeed(create_test_env(*args, **kwargs))
         return self.env
 
-    def load(self, path: str, env: VecEnv | None = None, **kwargs: Any) -> Any:
+    def load(self, path: str, env: VecEnv | None = None, **kwargs: Any) -> "_Player":
         if issubclass(self.algorithm, OffPolicyAlgorithm):
             kwargs["buffer_size"] = 1
-        return playing_on(self.algorithm.load(path, **kwargs), self.env)
+        use_own_statistics(self.env, Path(path))
+        self.driver = PolicyDriver(self.algorithm.load(path, **kwargs), self.env)
+        self.has_masks = is_masking_supported(self.env)
+        return self
+
+    def predict(
+        self, obs: Observations, state: None, episode_start: np.ndarray, deterministic: bool
+    ) -> tuple[np.ndarray, None]:
+        self.driver.deterministic = deterministic
+        masks = get_action_masks(self.env) if self.has_masks else None
+        return self.driver.act(obs, episode_starts=episode_start, masks=masks), None
 
 
 def _why_no_window(env_id: str) -> str | None:
@@ -53,9 +67,8 @@ def play(command: str, algo: str, env_id: str, folder: str, zoo_argv: list[str])
     :param folder: The log folder that ``train`` wrote to
     :param zoo_argv: Further arguments for the zoo's script
     """
-    runs = Path(folder, algo)
-    if algo in ALGORITHMS and not any(runs.glob(f"{EnvironmentName(env_id)}*")):
-        raise FileNotFoundError(f"{runs} has no run on {env_id}. Train one first, or check --algo and -f.")
+    if algo in ALGORITHMS:
+        check_has_run(folder, algo, env_id)
     argv = ["--algo", algo, "--env", env_id, "--folder", folder, *zoo_argv]
     if command == "record-video":
         require("moviepy", "video")

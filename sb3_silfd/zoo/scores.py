@@ -5,22 +5,11 @@ import re
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+
+from sb3_silfd.utils.intervals import interval
 
 #: What the seeds of one result have in common
 CASE = ["env", "demos", "method"]
-
-
-def interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """
-    The mean over seeds and the half-width of its 95% Student's t interval, which is NaN for a single seed.
-
-    :param values: Shape (seeds, ...)
-    """
-    n_seeds, mean = len(values), values.mean(axis=0)
-    if n_seeds == 1:
-        return mean, np.full_like(mean, np.nan)
-    return mean, stats.t.ppf(0.975, n_seeds - 1) * values.std(axis=0, ddof=1) / np.sqrt(n_seeds)
 
 
 def _distinct_names(finals: pd.DataFrame) -> pd.Series:

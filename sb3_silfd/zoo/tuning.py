@@ -116,6 +116,7 @@ class _Objective:
             verbose=int(manager.verbose >= 2),
         )
         experiment.args, experiment.demos = copy.copy(manager.args), self.demos
+        experiment.evaluation_seed = 0  # all trials, of whichever worker, are scored on the same starts
         experiment.saves_config = False  # the study keeps it
         return experiment, experiment.setup_experiment()[0]
 

@@ -138,3 +138,25 @@ def test_stopping_keeps_the_finished_episodes(stop, player):
     run("record --env CartPole-v1 --keyboard --keys a=0 d=1 --seed 0 --fps 100000 -o out.npz")
     demos = Demonstrations.load("out.npz")
     assert len(demos) == 2 and all(episode.terminated and episode.actions.all() for episode in demos)
+
+
+@pytest.mark.parametrize("stop", ["Ctrl-C", "Escape"])
+def test_takeovers_are_the_stretches_in_which_a_key_is_held(stop, player):
+    model = PPO("MlpPolicy", CAR, seed=0)
+    model.policy.action_net.bias.data[2] = 9
+    model.save("model.zip")
+    down, up = [("KEYDOWN", "K_LEFT")], [("KEYUP", "K_LEFT")]
+
+    def script(frame):
+        if frame == 206 and stop == "Ctrl-C":
+            raise KeyboardInterrupt
+        return {3: down, 9: up, 196: down, 205: [("KEYDOWN", "K_ESCAPE")]}.get(frame)
+
+    player(script)
+    run(f"record --env {CAR} --model model.zip --keyboard --seed 0 --fps 100000 -o out.npz")
+    pieces = Demonstrations.load("out.npz", CAR)
+    assert [(len(piece), piece.ending) for piece in pieces] == [(6, "cut off"), (3, "truncated"), (5, "cut off")]
+    assert not any(piece.actions.any() for piece in pieces)
+    actions = iter([2] * 4 + [0] * 196)
+    whole = Demonstrations.record(CAR, lambda _: next(actions), 1, seed=0)[0]
+    np.testing.assert_equal(pieces[0].observations, whole.observations[4:11])

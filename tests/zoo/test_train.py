@@ -198,4 +198,4 @@ for command in [[], *([name] for name in COMMANDS)]:
 assert not {"torch", "numba", "pandas"} & set(sys.modules)
 """
     out = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
-    assert out.count("usage: sb3-silfd") == 7
+    assert out.count("usage: sb3-silfd") == 9
