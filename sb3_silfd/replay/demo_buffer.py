@@ -8,7 +8,7 @@ import numpy as np
 
 from sb3_silfd.replay.demos import DemoStore
 from sb3_silfd.replay.files import open_buffer, save_buffer
-from sb3_silfd.replay.samplers import Prioritized, mixture
+from sb3_silfd.replay.samplers import Prioritized, mixture, update_joined
 from sb3_silfd.replay.store import ROWS_PER_ENV, STEP, EpisodeStore, JoinedStores, NewRows, Rows
 from sb3_silfd.replay.version_1 import TransitionFile
 from sb3_silfd.replay.views import transitions
@@ -138,8 +138,7 @@ class DemoReplayBuffer(JoinedStores):
             raise ValueError("Training diverged: a TD error is not finite. Check the observations, rewards and learning rate.")
         self.max_priority = max(self.max_priority, largest)
         masses = (priorities + (self.eps + self.demo_bonus * self.is_demo(rows))) ** self.alpha
-        for sampler, (own, which) in zip(self.samplers, self.split(rows), strict=True):
-            sampler.update(own, masses[which])
+        update_joined(*self.samplers, rows, masses)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the demonstrations, the agent's steps and the priorities, atomically and without pickle."""

@@ -136,13 +136,11 @@ def mixture(samplers: Sequence[Sampler], shares: Sequence[float], n: int, rng: n
     ]
 
 
-def by_priority(first: Prioritized, second: Prioritized, n: int, rng: np.random.Generator) -> list[np.ndarray]:
+def by_priority(first: Prioritized, second: Prioritized, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Draw ``n`` steps as if the two samplers were one, and return each sampler's rows."""
-    trees = first.tree, second.tree
-    border, rest = trees[0].total, trees[1].total
-    if not border or not rest:
-        rows = trees[not border].sample(n, rng)
-        return [rows, rows[:0]] if border else [rows[:0], rows]
-    masses = (np.arange(n) + rng.random(n)) * ((border + rest) / n)
-    n_first = masses.searchsorted(border)
-    return [trees[0].find(masses[:n_first]), trees[1].find(masses[n_first:] - border)]
+    return first.tree.sample_with(second.tree, n, rng)
+
+
+def update_joined(first: Prioritized, second: Prioritized, rows: np.ndarray, priorities: np.ndarray) -> None:
+    """Set the priorities of rows that are numbered as in ``JoinedStores``."""
+    first.tree.update_with(second.tree, len(first.store), rows, priorities)

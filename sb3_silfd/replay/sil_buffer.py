@@ -10,7 +10,7 @@ import numpy as np
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.replay.demos import DemoStore, episode_rows
 from sb3_silfd.replay.files import open_buffer, save_buffer
-from sb3_silfd.replay.samplers import Prioritized, by_priority
+from sb3_silfd.replay.samplers import Prioritized, by_priority, update_joined
 from sb3_silfd.replay.store import STEP, TRUNCATED, EpisodeStore, JoinedStores, NewRows
 from sb3_silfd.replay.version_1 import SILFile
 from sb3_silfd.replay.views import discounted_returns
@@ -169,9 +169,7 @@ class SILBuffer(JoinedStores):
 
     def update_priorities(self, rows: np.ndarray, advantages: np.ndarray) -> None:
         """Take the advantages, not yet clipped, that an update has just computed."""
-        for sampler, (own, which) in zip(self.samplers, self.split(rows), strict=True):
-            if len(own):
-                sampler.update(own, np.maximum(advantages[which], 0))
+        update_joined(*self.samplers, rows, np.maximum(advantages, 0))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the episodes. Priorities are not kept: the first ``refresh`` after ``load`` computes them all."""

@@ -230,29 +230,23 @@ class JoinedStores:
 
     def is_demo(self, rows: np.ndarray) -> np.ndarray:
         """Which of ``rows`` are the demonstrations'."""
-        return rows < len(self.demos)
+        return rows < self.demos.n_appended
 
     def join(self, demo_rows: np.ndarray, agent_rows: np.ndarray) -> np.ndarray:
         """Rows of each store as rows of both."""
-        return np.concatenate([demo_rows, agent_rows + len(self.demos)])
+        return np.concatenate([demo_rows, agent_rows + self.demos.n_appended])
 
     def steps(self) -> np.ndarray:
         """The rows of all steps."""
         return self.join(self.demos.steps(), self.agent.steps())
 
-    def split(self, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray | slice]]:
+    def split(self, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each store, its own numbers for those of ``rows`` that it holds, and where they are among ``rows``."""
-        n_demo_rows = self.demos.n_appended
-        is_demo = rows < n_demo_rows
-        n_demos = np.count_nonzero(is_demo)
-        in_order = n_demos == 0 or np.count_nonzero(is_demo[:n_demos]) == n_demos  # as ``join`` leaves them
-        shown, own = (slice(n_demos), slice(n_demos, None)) if in_order else (is_demo, ~is_demo)
-        return [(rows[shown], shown), (rows[own] - n_demo_rows, own)]
+        is_demo = self.is_demo(rows)
+        return [(rows[is_demo], is_demo), (rows[~is_demo] - len(self.demos), ~is_demo)]
 
     def gather(self, read: Callable[[EpisodeStore, np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
         """Call ``read(store, its_rows)`` on each store, and put the results in the order of ``rows``, of shape (B,)."""
-        if not self.demos.n_appended:
-            return read(self.agent, rows)
         (demo_rows, shown), (agent_rows, own) = self.split(rows)
         if not len(demo_rows) or not len(agent_rows):
             return read(self.demos, demo_rows) if len(demo_rows) else read(self.agent, agent_rows)
@@ -264,12 +258,11 @@ class JoinedStores:
     def take(self, name: str, rows: np.ndarray) -> np.ndarray:
         """See ``EpisodeStore.take``."""
         first, second = self.demos.columns[name], self.agent.columns[name]
-        if isinstance(first, SharedColumn):
-            return self.gather(lambda store, own: store.take(name, own), rows)
-        taken = np.empty((*rows.shape, *first.shape[1:]), first.dtype)
-        if taken.size:
-            as_bytes = (np.frombuffer(array, np.uint8) for array in (first, second, taken))
-            _take(*as_bytes, self.demos.n_appended, rows.ravel())
+        shape = rows.shape + first.shape[1:]
+        if isinstance(first, SharedColumn) or first.dtype == np.float16:  # which Numba lacks
+            return self.gather(lambda store, own: store.take(name, own), rows.ravel()).reshape(shape)
+        taken = np.empty(shape, first.dtype)
+        _take(first.ravel(), second.ravel(), taken.ravel(), self.demos.n_appended, rows.ravel())
         return taken
 
     def obs(self, rows: np.ndarray) -> Observations:
@@ -285,16 +278,16 @@ class JoinedStores:
 
 @njit
 def _take(first: np.ndarray, second: np.ndarray, taken: np.ndarray, n_first: int, rows: np.ndarray) -> None:
-    """Copy rows of two columns that are numbered as one. All three arrays are flat bytes, so that one kernel fits all."""
-    width = len(taken) // len(rows)
+    """Copy rows of two columns that are numbered as one. All three arrays are flat, so that one kernel fits any shape."""
+    width = len(taken) // max(len(rows), 1)
     for k, row in enumerate(rows):
         is_first = row < n_first
         start = (row if is_first else row - n_first) * width
         if start < 0 or start + width > (len(first) if is_first else len(second)):
             raise IndexError("Row outside the stores")
-        for byte in range(width):
-            source = np.uint64(start + byte)
-            taken[np.uint64(k * width + byte)] = first[source] if is_first else second[source]
+        for offset in range(width):
+            source = np.uint64(start + offset)
+            taken[np.uint64(k * width + offset)] = first[source] if is_first else second[source]
 
 
 @njit

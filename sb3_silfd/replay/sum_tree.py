@@ -40,10 +40,7 @@ class SumTree:
 
     def update(self, indices: np.ndarray, priorities: np.ndarray) -> None:
         """Set the priorities of ``indices``, both of shape (n,). Where an index repeats, the last value holds."""
-        indices, priorities = np.array(indices, np.int64), np.array(priorities, np.float64)
-        if indices.ndim != 1 or indices.shape != priorities.shape:
-            raise ValueError(f"Expected indices and priorities of one shape (n,), got {indices.shape} and {priorities.shape}")
-        _update(self._nodes, self._starts, self.size, indices, priorities)
+        _update(self._nodes, self._starts, self.size, *_checked(indices, priorities))
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Draw ``n`` indices, one from each of ``n`` equal slices of the total. Priority 0 is never drawn."""
@@ -51,9 +48,21 @@ class SumTree:
             raise ValueError("Cannot sample: every priority is 0")
         return _descend(self._nodes, self._starts, (np.arange(n) + rng.random(n)) * (self.total / n))
 
-    def find(self, masses: np.ndarray) -> np.ndarray:
-        """The index at which the running sum of the priorities passes each of ``masses``."""
-        return _descend(self._nodes, self._starts, np.array(masses, np.float64))
+    def sample_with(self, other: "SumTree", n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Draw as from one tree in which ``other`` follows this one, and return the indices drawn from each."""
+        return _descend_both(self._nodes, self._starts, other._nodes, other._starts, rng.random(n))
+
+    def update_with(self, other: "SumTree", border: int, indices: np.ndarray, priorities: np.ndarray) -> None:
+        """``update`` as in one tree, whose indices from ``border`` on are those of ``other``."""
+        trees = self._nodes, self._starts, self.size, other._nodes, other._starts, other.size
+        _update_both(*trees, border, *_checked(indices, priorities))
+
+
+def _checked(indices: np.ndarray, priorities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    indices, priorities = np.array(indices, np.int64), np.array(priorities, np.float64)
+    if indices.ndim != 1 or indices.shape != priorities.shape:
+        raise ValueError(f"Expected indices and priorities of one shape (n,), got {indices.shape} and {priorities.shape}")
+    return indices, priorities
 
 
 @njit
@@ -101,3 +110,42 @@ def _descend(nodes: np.ndarray, starts: np.ndarray, masses: np.ndarray) -> np.nd
             indices[k] = indices[k] * FANOUT + chosen
             masses[k] -= skipped
     return indices
+
+
+@njit
+def _update_both(
+    nodes: np.ndarray,
+    starts: np.ndarray,
+    size: int,
+    other_nodes: np.ndarray,
+    other_starts: np.ndarray,
+    other_size: int,
+    border: int,
+    indices: np.ndarray,
+    priorities: np.ndarray,
+) -> None:
+    other_indices, other_priorities, n, n_other = np.empty_like(indices), np.empty_like(priorities), 0, 0
+    for k in range(len(indices)):
+        if indices[k] < border:
+            indices[n], priorities[n], n = indices[k], priorities[k], n + 1
+        else:
+            other_indices[n_other], other_priorities[n_other], n_other = indices[k] - border, priorities[k], n_other + 1
+    _update(nodes, starts, size, indices[:n], priorities[:n])
+    _update(other_nodes, other_starts, other_size, other_indices[:n_other], other_priorities[:n_other])
+
+
+@njit
+def _descend_both(
+    nodes: np.ndarray, starts: np.ndarray, other_nodes: np.ndarray, other_starts: np.ndarray, fractions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    border, rest, n = nodes[-1], other_nodes[-1], 0
+    if border + rest <= 0:
+        raise ValueError("Cannot sample: every priority is 0")
+    masses = np.empty_like(fractions)
+    for k in range(len(masses)):
+        masses[k] = (k + fractions[k]) * ((border + rest) / len(masses))
+        if masses[k] < border or rest == 0:
+            n += 1
+        else:
+            masses[k] -= border
+    return _descend(nodes, starts, masses[:n]), _descend(other_nodes, other_starts, masses[n:])
