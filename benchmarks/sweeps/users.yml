@@ -27,6 +27,7 @@ envs:
 methods:
   SILfD: {algo: silfd}
   BC then PPO: {algo: bc_ppo}
+  BC on the better half then PPO: {algo: bc_ppo, best_fraction: 0.5}
   Better operator:
     <<: &operator {algo: script, n_timesteps: 1, envs: [Business/Inventory-v0, Business/Pricing-v0, Business/Battery-v0]}
     env_wrapper: [benchmarks.baselines.Scripted: {script: better}]

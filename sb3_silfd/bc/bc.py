@@ -109,7 +109,7 @@ class BC(OfflineAlgorithm):
 
     def _logits(self, obs: Any) -> th.Tensor:
         """The logits in the layout of the masks: one for each value of each part of the action."""
-        parts = self.policy.get_distribution(obs).distribution  # type: ignore[operator]
+        parts: Any = self.policy.get_distribution(obs).distribution
         if isinstance(self.action_space, spaces.MultiBinary):
             return th.stack([th.zeros_like(parts.logits), parts.logits], dim=-1).flatten(1)
         return th.cat([part.logits for part in parts], dim=1) if isinstance(parts, list) else parts.logits

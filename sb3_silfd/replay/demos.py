@@ -165,16 +165,18 @@ class DemoStore(EpisodeStore):
         Demonstrations are the same if their observations, actions and rewards are. Each loaded one matches at most one
         that is present, so repeats within either set are kept. If ``loaded`` raises, the store stays as it was.
         """
-        present = [(self._episode(number), DemoInfo(*info)) for number, info in enumerate(self.info.tolist())]
-        unmatched = defaultdict(deque)
+        present: list[tuple[Rows, DemoInfo]] = [
+            (self._episode(number), DemoInfo(*info)) for number, info in enumerate(self.info.tolist())
+        ]
+        unmatched: dict[bytes, deque[int]] = defaultdict(deque)
         for number, (rows, info) in enumerate(present):
             unmatched[self._digest(rows, info.n_steps)].append(number)
         merged = []
         for rows, info in loaded:
             if present and (twins := unmatched.get(self._digest(rows, info.n_steps))):
                 rows, twin = present[twins.popleft()]
-                names = {"id": info.id if twin.id is None else twin.id, "group": twin.group or info.group}
-                info = info._replace(terminated=twin.terminated, trusted=info.trusted or twin.trusted, **names)
+                info = info._replace(terminated=twin.terminated, trusted=info.trusted or twin.trusted)
+                info = info._replace(id=info.id if twin.id is None else twin.id, group=twin.group or info.group)
             merged.append((rows, info))
         others = sorted(number for twins in unmatched.values() for number in twins)
         self.clear()

@@ -18,7 +18,7 @@ MIN_SHARED_BYTES = 4096
 #: The smallest ring in which no env's latest row is overwritten before its next step arrives has this many rows an env
 ROWS_PER_ENV = 4
 
-_LINKS = {"kind": np.zeros(0, np.int8), "to_next": np.zeros(0, np.int32)}
+_LINKS: Rows = {"kind": np.zeros(0, np.int8), "to_next": np.zeros(0, np.int32)}
 
 
 def obs_columns(obs: Observations) -> dict[str, np.ndarray]:

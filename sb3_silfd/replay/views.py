@@ -38,7 +38,7 @@ def transitions(
     :param normalize_reward: Turns single raw rewards into those to be summed; it must keep 0 at 0
     """
     horizons = np.array(n_steps, np.int64)
-    paths = stores.follow(rows, max(horizons.flat))
+    paths = stores.follow(rows, int(max(horizons.flat)))
     rewards, kinds = normalize_reward(stores.take("reward", paths)), stores.take("kind", paths)
     parts = _sum_rewards(rewards, kinds, paths, horizons.ravel(), float(gamma))
     return Transitions(*(parts if horizons.ndim else (part[0] for part in parts)))

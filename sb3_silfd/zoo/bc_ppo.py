@@ -7,6 +7,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_silfd.bc.bc import BC
+from sb3_silfd.common.imitation_adapter import BC_STEPS
 
 
 class BCThenPPO(PPO):
@@ -15,6 +16,7 @@ class BCThenPPO(PPO):
 
     :param demos: Anything that ``Demonstrations.load`` takes
     :param bc_steps: Gradient steps of cloning. They do not count as timesteps.
+    :param best_fraction: Clone only this share of the episodes: 0.5 is the better half by return
     :param bc_kwargs: Further keywords for ``BC``
     :param allow_pickle: Allow ``demos`` that need unpickling, which can run arbitrary code
     :param kwargs: For ``PPO``
@@ -25,9 +27,10 @@ class BCThenPPO(PPO):
         policy: str | type[ActorCriticPolicy],
         env: GymEnv | str,
         demos: Any = None,
-        bc_steps: int = 2000,
+        bc_steps: int = BC_STEPS,
         bc_kwargs: dict[str, Any] | None = None,
         allow_pickle: bool = False,
+        best_fraction: float = 1.0,
         _init_setup_model: bool = True,
         **kwargs: Any,
     ):
@@ -38,6 +41,7 @@ class BCThenPPO(PPO):
                 self.env,
                 demos,
                 allow_pickle=allow_pickle,
+                best_fraction=best_fraction,
                 policy_kwargs={**self.policy_kwargs, "use_sde": self.use_sde},
                 seed=self.seed,
                 device=self.device,
