@@ -77,12 +77,12 @@ def test_stored_model_acts_as_it_did_and_resumes(name, obs, version):
     assert_updates_weights(name, model, reset_num_timesteps=False)
 
 
-@pytest.mark.parametrize("version", range(2, BUFFER_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, BUFFER_VERSION + 1))
 @pytest.mark.parametrize("name", CONVERTED)
-def test_stored_buffer_opens_whole(name, version):
+def test_stored_buffer_opens_whole_and_does_not_repeat_the_models_demos(name, version):
     path = FIXTURES / "models_v1" / name
-    model = getattr(sb3_silfd, name).load(path, env=make_env(name))
-    model.load_replay_buffer(FIXTURES / f"buffers_v{version}" / name)
+    model = getattr(sb3_silfd, name).load(path, env=make_env(name), demos=make_env(name).demos())
+    model.load_replay_buffer(path if version == 1 else FIXTURES / f"buffers_v{version}" / name)
     assert_holds(model.replay_buffer, np.load(path.with_suffix(".npz")))
     assert model.demo_store.info["total_reward"].tolist() == [5] * 4
 

@@ -134,9 +134,12 @@ class DemoStore(EpisodeStore):
         return steps[np.repeat(chosen, self.info["n_steps"])]
 
     def checksum(self) -> int:
-        """A number that tells these demonstrations from others by their actions, whatever their order."""
-        actions = self.columns["action"]
-        return sum(zlib.crc32(actions[start:end].tobytes()) for start, end in zip(self.starts, self.ends, strict=True))
+        """A number that tells these demonstrations from others by their first observations and actions, in any order."""
+        total = 0
+        for rows in map(self._episode, range(len(self.info))):
+            first_obs = b"".join(values[0].tobytes() for name, values in rows.items() if is_obs(name))
+            total += zlib.crc32(first_obs + rows["action"].tobytes())
+        return total
 
     def episodes(self) -> list[Episode]:
         """The demonstrations' observations, actions and endings, without copying."""
