@@ -12,9 +12,12 @@ from typing import Any, overload
 import gymnasium as gym
 import numpy as np
 
-from sb3_silfd.data.env_info import EnvInfo, are_different_tasks, opened
-from sb3_silfd.data.episode import Episode
-from sb3_silfd.data.options import MAX_BYTES, Columns, ReadOptions
+from sb3_silfd.data.env_info import EnvInfo, gym_wrappers, opened
+from sb3_silfd.data.episode import Episode, Recording, concatenated
+from sb3_silfd.data.loading import load
+from sb3_silfd.data.names import Columns
+from sb3_silfd.data.options import MAX_BYTES, ReadOptions
+from sb3_silfd.data.readers.native import write_native
 from sb3_silfd.data.steps import episodes_from_dicts
 from sb3_silfd.data.summary import summarize
 
@@ -44,6 +47,9 @@ class Demonstrations(Sequence[Episode]):
         allow_pickle: bool = False,
         *,
         columns: Columns | None = None,
+        clip_actions: bool = False,
+        padding: str | None = None,
+        raw: bool | None = None,
         max_bytes: int = MAX_BYTES,
     ) -> Demonstrations:
         """
@@ -53,13 +59,21 @@ class Demonstrations(Sequence[Episode]):
         :param env: An env id, env or VecEnv. The data is checked against its spaces and cast to them,
             and its time limit tells truncation from termination where the source does not.
         :param allow_pickle: Read sources that need unpickling, which can run any code: only for files you trust
-        :param columns: The source's own names for fields, such as ``{"observations": ["x", "v"], "actions": "push"}``
+        :param columns: The source's own names for fields, such as ``{"observations": ["x", "v"], "group": "operator"}``.
+            A list joins columns, a dict gives the keys of Dict observations, and None ignores a field.
+        :param clip_actions: Clip actions to the env's bounds, now or once an env is known, instead of refusing them
+        :param padding: Which rows are not steps: each episode's ``"first"`` or ``"last"``, its first reward and last action
+            (``"both"``), the ``"reset"`` step of a gymnasium vector env, or ``"none"``. By default the data must show it.
+        :param raw: True passes the data through the env's observation and reward wrappers, and False never does.
+            By default that happens if the data fits only the env beneath them.
         :param max_bytes: Files whose arrays declare more than this in all are refused
         """
-        from sb3_silfd.data.loading import load
-
-        env_info = EnvInfo() if env is None else EnvInfo.of(env)
-        return load(source, ReadOptions(env_info, allow_pickle, columns or {}, max_bytes))
+        with opened(env) as env:
+            env_info, wrappers = EnvInfo() if env is None else EnvInfo.of(env), gym_wrappers(env)
+            options = ReadOptions(env_info, wrappers, allow_pickle, columns or {}, clip_actions, padding, raw, max_bytes)
+            loaded = load(source, options)
+        notes = [f"source: {os.fspath(source)}"] if isinstance(source, str | os.PathLike) else []
+        return cls(loaded.episodes, loaded.env_info, [*notes, *loaded.notes])
 
     @classmethod
     def record(
@@ -97,17 +111,16 @@ class Demonstrations(Sequence[Episode]):
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one pickle-free ``.npz`` file at exactly ``path``. An interrupted save leaves the old file whole."""
-        from sb3_silfd.data.readers.native import write_native
+        write_native(self.recording, path)
 
-        write_native(self, path)
+    @property
+    def recording(self) -> Recording:
+        """The episodes, ``env_info`` and notes, in the form in which readers and writers exchange them."""
+        return Recording(self.episodes, self.env_info, self.notes)
 
     def with_episodes(self, episodes: Iterable[Episode]) -> Demonstrations:
         """Other episodes with the same ``env_info`` and notes."""
         return Demonstrations(episodes, self.env_info, self.notes)
-
-    def noting(self, *notes: str) -> Demonstrations:
-        """The same episodes, with ``notes`` before the present ones."""
-        return Demonstrations(self, self.env_info, [*notes, *self.notes])
 
     def without_rewards(self) -> Demonstrations:
         """The same episodes with their rewards dropped."""
@@ -146,10 +159,10 @@ class Demonstrations(Sequence[Episode]):
 
     def check_rewards(self) -> None:
         """Raise unless every episode has rewards."""
-        for index, episode in enumerate(self):
+        for name, episode in zip(self.ids, self, strict=True):
             if episode.rewards is None:
                 raise ValueError(
-                    f"episode {index}, rewards: expected {len(episode)} values, got none. "
+                    f"episode {name}, rewards: expected {len(episode)} values, got none. "
                     "SILfIL learns from demonstrations without rewards."
                 )
 
@@ -159,10 +172,11 @@ class Demonstrations(Sequence[Episode]):
         The returns made fit for ranking: an episode gains nothing by having been stopped early.
 
         One that did not terminate is charged for the steps that it lacks, up to the time limit or the longest episode,
-        at the lowest mean reward of any episode, if that is negative.
+        at the lowest mean reward of any episode, if that is negative. A fragment ranks below every other episode.
         """
         terminated = np.array([episode.terminated for episode in self], bool)
-        return ranking_scores(self.returns, self.lengths, terminated, self.env_info.max_episode_steps or 0)
+        fragments = np.array([episode.fragment for episode in self], bool)
+        return ranking_scores(self.returns, self.lengths, terminated, self.env_info.max_episode_steps or 0, fragments)
 
     def __len__(self) -> int:
         return len(self.episodes)
@@ -189,21 +203,22 @@ class Demonstrations(Sequence[Episode]):
         return f"Demonstrations({len(self)} episodes, {self.n_steps} steps)"
 
     def __str__(self) -> str:
-        return summarize(self)
+        return summarize(self.recording)
 
 
-def ranking_scores(returns: np.ndarray, lengths: np.ndarray, terminated: np.ndarray, time_limit: int) -> np.ndarray:
+def ranking_scores(
+    returns: np.ndarray, lengths: np.ndarray, terminated: np.ndarray, time_limit: int, fragments: np.ndarray | None = None
+) -> np.ndarray:
     """See ``Demonstrations.scores``. ``time_limit`` is 0 where there is none."""
     missing_steps = np.where(terminated, 0, lengths.max(initial=time_limit) - lengths)
-    return returns + missing_steps * np.min(returns / lengths, initial=0.0)
+    scores = returns + missing_steps * np.min(returns / lengths, initial=0.0)
+    if fragments is not None and not fragments.all():
+        worst = scores[~fragments].min()
+        scores[fragments] = np.minimum(scores[fragments], worst - 1e-6 * max(1, abs(worst)))
+    return scores
 
 
 def concatenate(parts: Sequence[Demonstrations]) -> Demonstrations:
     """All episodes of ``parts``, in order."""
-    env_info = EnvInfo()
-    for part in filter(len, parts):
-        if are_different_tasks(env_info.id, part.env_info.id):
-            raise ValueError(f"Cannot join demonstrations of different envs: {env_info.id} and {part.env_info.id}")
-        env_info = env_info.shared_with(part.env_info)
-    episodes = (episode for part in parts for episode in part)
-    return Demonstrations(episodes, env_info, (note for part in parts for note in part.notes))
+    joined = concatenated([part.recording for part in parts])
+    return Demonstrations(joined.episodes, joined.env_info, joined.notes)

@@ -13,12 +13,17 @@ import gymnasium as gym
 
 @dataclass(frozen=True)
 class EnvInfo:
-    """An environment's id, spaces and time limit; None where unknown."""
+    """
+    An environment's id, spaces and time limit; None where unknown.
+
+    :param clips_actions: The recorded actions are those from before the env clipped them
+    """
 
     id: str | None = None
     observation_space: gym.Space | None = None
     action_space: gym.Space | None = None
     max_episode_steps: int | None = None
+    clips_actions: bool | None = None
 
     @classmethod
     def of(cls, env: Any) -> EnvInfo:
@@ -33,6 +38,8 @@ class EnvInfo:
 
     def shared_with(self, other: EnvInfo) -> EnvInfo:
         """Everything that either side knows and the other does not contradict."""
+        if are_different_tasks(self.id, other.id):
+            raise ValueError(f"Cannot join demonstrations of different envs: {self.id} and {other.id}")
         pairs = [(getattr(self, field.name), getattr(other, field.name)) for field in fields(self)]
         return EnvInfo(*(b if a is None else a if b is None or a == b else None for a, b in pairs))
 
@@ -69,13 +76,16 @@ def are_different_tasks(first_id: str | None, second_id: str | None) -> bool:
     return first not in second and second not in first
 
 
+def gym_wrappers(env: object) -> list[gym.Wrapper]:
+    """The wrappers of a gymnasium env, or of a ``DummyVecEnv``'s first env, outermost first."""
+    if not isinstance(env, gym.Env):
+        env = vars(getattr(env, "unwrapped", gym.Env)).get("envs", [None])[0]
+    return [env, *gym_wrappers(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
 def _time_limit(env: gym.Env) -> int | None:
-    limits = []
-    while isinstance(env, gym.Wrapper):
-        # The attribute, not the class: rl_zoo3 replaces gymnasium's TimeLimit with its own.
-        limits.append(vars(env).get("_max_episode_steps"))
-        env = env.env
-    return min(filter(None, limits), default=None)
+    # The attribute, not the class: rl_zoo3 replaces gymnasium's TimeLimit with its own.
+    return min(filter(None, (vars(wrapper).get("_max_episode_steps") for wrapper in gym_wrappers(env))), default=None)
 
 
 def _inspect_vec_env(env: Any) -> tuple[Any, Any, int | None]:

@@ -1,12 +1,14 @@
-"""One recorded episode."""
+"""Recorded episodes."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from gymnasium import spaces
 
+from sb3_silfd.data.env_info import EnvInfo
 from sb3_silfd.utils.observations import Observations
 
 
@@ -25,6 +27,7 @@ class Episode:
         The two flags are then a guess, which an environment's time limit corrects.
     :param id: What the source calls the episode, if anything
     :param group: Who or what made the episode, such as an operator's name, if the source says
+    :param fragment: These steps are only a piece of an episode, because rows of the log are lost
     """
 
     observations: Observations
@@ -36,6 +39,7 @@ class Episode:
     ending_inferred: bool = False
     id: int | str | None = None
     group: str | None = None
+    fragment: bool = False
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -48,6 +52,25 @@ class Episode:
     def __repr__(self) -> str:
         total = "no rewards" if self.rewards is None else f"return {np.sum(self.rewards):.6g}"
         return f"Episode({len(self)} steps, {total}, {self.ending})"
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Episodes, with what is known of their env and notes on how they were read."""
+
+    episodes: Sequence[Episode]
+    env_info: EnvInfo = field(default_factory=EnvInfo)
+    notes: Sequence[str] = ()
+
+
+def concatenated(parts: Sequence[Recording]) -> Recording:
+    """All episodes of ``parts``, in order."""
+    env_info = EnvInfo()
+    for part in parts:
+        if part.episodes and part.env_info != env_info:
+            env_info = env_info.shared_with(part.env_info)
+    notes = dict.fromkeys(note for part in parts for note in part.notes)
+    return Recording([episode for part in parts for episode in part.episodes], env_info, list(notes))
 
 
 def allow_taken_actions(episode: Episode, action_space: spaces.Space | None) -> Episode:

@@ -1,179 +1,114 @@
-"""Recognises the layout of a source, reads it and checks the result."""
+"""The one pass that every source takes: read, split, fit."""
 
 from __future__ import annotations
 
-import errno
-import os
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from sb3_silfd.data.episode import Episode
-from sb3_silfd.data.fields import natural_order
+from sb3_silfd.data.episode import Episode, Recording, concatenated
+from sb3_silfd.data.fields import gather
+from sb3_silfd.data.fitting import fit, make_uniform
+from sb3_silfd.data.names import look_up
 from sb3_silfd.data.options import ReadOptions
-from sb3_silfd.data.readers import imitation, minari, native, pickles
-from sb3_silfd.data.readers.arrays import read_arrays
-from sb3_silfd.data.readers.hdf5 import read_hdf5
-from sb3_silfd.data.readers.npz import NpzArrays
-from sb3_silfd.data.readers.replay_buffer import is_replay_buffer, read_replay_buffer
-from sb3_silfd.data.readers.table import read_csv
-from sb3_silfd.data.splitting import ONE_EPISODE
-from sb3_silfd.data.steps import located, settle_endings
-from sb3_silfd.data.structure import checked_episodes, same_layout
-from sb3_silfd.data.validation import fit_to_spaces
-from sb3_silfd.demonstrations import Demonstrations, concatenate
-
-# A file's first bytes decide its kind. Its suffix only speaks for one that has none of these signatures.
-SIGNATURES = {b"PK\x03\x04": "npz", b"\x89HDF": "hdf5", b"\x93NUMPY": "npy", b"\x80": "pickle"}
-SUFFIXES = {
-    ".npz": "npz",
-    ".npy": "npy",
-    **dict.fromkeys((".hdf5", ".h5", ".hdf"), "hdf5"),
-    **dict.fromkeys((".pkl", ".pickle"), "pickle"),
-    **dict.fromkeys((".csv", ".tsv"), "csv"),
-}
+from sb3_silfd.data.ordering import flagged
+from sb3_silfd.data.padding import FILLERS, find_filler, without_filler
+from sb3_silfd.data.sources import Part, naming, read
+from sb3_silfd.data.splitting import split
+from sb3_silfd.data.steps import Steps, label, located
+from sb3_silfd.data.structure import place_of
+from sb3_silfd.utils.observations import join_observations
 
 
-def load(source: Any, options: ReadOptions) -> Demonstrations:
+def load(source: Any, options: ReadOptions) -> Recording:
     """See ``Demonstrations.load``."""
-    demos = _read(source, options, in_collection=False)
-    if isinstance(source, str | os.PathLike):
-        return demos.noting(f"source: {os.fspath(source)}")
-    return _checked(demos, options)
+    fitted, all_places, counts = [], [], Counter[object]()
+    # Filler rows, key order and wrappers are decided once for a run of like sources, such as a folder with a file an episode.
+    for (_, marks), parts in groupby(_rejoined(read(source, options)), _kind):
+        recordings, places = [], []
+        for part in parts:
+            recordings.append(_episodes(part, options))
+            for episode in recordings[-1].episodes:
+                places.append((f"{part.path}: " if part.path else "") + place_of(episode, counts[part.path]))
+                counts[part.path] += 1
+        if not places:
+            continue
+        recording = concatenated(recordings)
+        with naming(part.path):
+            padding = options.padding or ("none" if marks is None else find_filler(list(recording.episodes), marks))
+        if padding in FILLERS:
+            episodes = [without_filler(episode, padding) for episode in recording.episodes]
+            places = [place for place, episode in zip(places, episodes, strict=True) if len(episode)]
+            notes = [*recording.notes, f"padding: {padding!r} filler is removed from each episode"]
+            recording = Recording(list(filter(len, episodes)), recording.env_info, notes)
+        if places:
+            fitted.append(fit(recording, places, options))
+            all_places += places
+    return make_uniform(concatenated(fitted), all_places, options)
 
 
-def _checked(demos: Demonstrations, options: ReadOptions) -> Demonstrations:
-    env = options.env_info
-    if env.observation_space is not None and env.action_space is not None:
-        return fit_to_spaces(demos, env.observation_space, env.action_space, env.max_episode_steps, env.id)
-    return demos.with_episodes(settle_endings(same_layout(checked_episodes(demos)), demos.env_info.max_episode_steps))
-
-
-def _read(source: Any, options: ReadOptions, in_collection: bool) -> Demonstrations:
-    """:param in_collection: The source is one of a list or folder, where data without boundaries is one episode"""
-    if isinstance(source, Demonstrations):
-        return source
-    if isinstance(source, Episode):
-        return Demonstrations([source])
-    if isinstance(source, str | os.PathLike):
-        path = _resolve(source)
-        with _naming(path):
-            return _checked(_read_path(path, options, in_collection), options)
-    if hasattr(source, "iterate_episodes"):
-        with _naming(source.storage.data_path):
-            return minari.read_minari_dataset(source, options)
-    if hasattr(source, "terminations") and hasattr(source, "infos") and not hasattr(source, "columns"):
-        return Demonstrations([minari.minari_episode(source)])
-    if is_replay_buffer(source):
-        return read_replay_buffer(source)
-    if hasattr(source, "keys"):
-        return _read_mapping(source, options, in_collection)
-    if hasattr(source, "obs") and hasattr(source, "acts"):
-        return imitation.read_imitation_object(source, in_collection)
-    if isinstance(source, Iterable) and not isinstance(source, bytes) and getattr(source, "dtype", object) == np.dtype(object):
-        return _read_collection(source, options)
-    raise ValueError(
-        "Expected demonstrations: a path, a Minari dataset or id, a replay buffer, a dict of arrays, "
-        f"or a list of episodes or of these. Got {type(source).__name__}."
+def _kind(part: Part) -> tuple[object, frozenset[str] | None]:
+    data = part.data
+    return (
+        ((data.env_info, data.fields.keys()), data.marks) if isinstance(data, Steps) else ((data.env_info, data.notes), None)
     )
 
 
-def _read_collection(items: Iterable[Any], options: ReadOptions) -> Demonstrations:
-    parts, n_episodes = [], 0
-    for item in items:
-        with located("" if isinstance(item, str | os.PathLike) else f"episode {n_episodes}, "):
-            parts.append(_read(item, options, in_collection=True))
-        n_episodes += len(parts[-1])
-    return concatenate(parts)
+def _episodes(part: Part, options: ReadOptions) -> Recording:
+    with naming(part.path), located(part.place):
+        if isinstance(part.data, Steps):
+            return split(part.data, options, part.in_collection, is_file=part.path is not None and not part.place)
+        if not options.columns:
+            return part.data
+        return replace(part.data, episodes=[_with_columns(episode, options) for episode in part.data.episodes])
 
 
-def _read_mapping(
-    arrays: Mapping[str, Any], options: ReadOptions, in_collection: bool, folder: Path | None = None
-) -> Demonstrations:
-    if native.HEADER in arrays:
-        return native.read_native(arrays)
-    if all(key in arrays for key in imitation.LEGACY_KEYS):
-        return imitation.read_imitation_npz(arrays)
-    return read_arrays(arrays, options, in_collection, folder)
+def _with_columns(episode: Episode, options: ReadOptions) -> Episode:
+    """The only names that a finished episode has are the keys of its observations."""
+    if options.columns.get("rewards", "") is None:
+        episode = replace(episode, rewards=None)
+    arrays, wanted = episode.observations, options.columns.get("observations")
+    if wanted and isinstance(arrays, dict) and not (isinstance(wanted, dict) and wanted.keys() == arrays.keys()):
+        names = {f"observations/{key}": array for key, array in arrays.items()}
+        episode = replace(episode, **gather({"observations": look_up(wanted, names)}, names.__getitem__))
+    return episode
 
 
-def _resolve(source: str | os.PathLike) -> Path:
-    """A path that exists wins over a Minari id. Nothing is downloaded."""
-    path, name = Path(source).expanduser(), os.fspath(source)
-    if name and path.exists():
-        return path
-    if isinstance(source, str) and minari.DATASET_ID.fullmatch(name):
-        if (folder := minari.minari_folder(name)).exists():
-            return folder
-        raise FileNotFoundError(f"{name} is neither a path nor a local Minari dataset. To fetch one: minari download {name}")
-    raise FileNotFoundError(errno.ENOENT, "No such file or folder of demonstrations", name)
+def _rejoined(parts: list[Part]) -> Iterable[Part]:
+    """Join the files or batches of a log that was cut in the middle of episodes."""
+    runs: list[list[Part]] = []
+    for part in parts:
+        if runs and _goes_on(runs[-1][-1].data, part.data):
+            runs[-1].append(part)
+        else:
+            runs.append([part])
+    for run in runs:
+        if len(run) > 1:
+            tables = [part.data.fields for part in run if isinstance(part.data, Steps)]
+            with naming(run[0].path):
+                fields = {name: join_observations(np.concatenate, [table[name] for table in tables]) for name in tables[0]}
+            path = run[0].path if run[0].path == run[-1].path or not run[0].path else run[0].path.parent
+            run[0] = Part(replace(run[0].data, fields=fields), path, "", True)
+        yield run[0]
 
 
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """Name the file in any error. Libraries meet damaged files with every kind of exception."""
-    try:
-        yield
-    except (ImportError, MemoryError, PermissionError):
-        raise
-    except Exception as error:
-        if str(error).startswith(str(path) + os.sep):
-            raise
-        reason = error if type(error) is ValueError else f"truncated, corrupt or unreadable ({type(error).__name__}: {error})"
-        raise ValueError(f"{path}: {reason}") from (error.__cause__ if type(error) is ValueError else error)
-
-
-def _read_path(path: Path, options: ReadOptions, in_collection: bool) -> Demonstrations:
-    if folder := minari.find_minari_data(path):
-        return minari.read_minari_folder(folder, options)
-    if path.suffix == ".arrow" or (path / "state.json").is_file():
-        return imitation.read_imitation_folder(path if path.is_dir() else path.parent, options)
-    if path.is_dir():
-        return _read_collection(_entries(path), options)
-    demos = _read_file(path, options, in_collection)
-    limit = options.env_info.max_episode_steps
-    if limit and demos.n_steps > limit and ONE_EPISODE in demos.notes and len(demos) == 1:
-        raise ValueError(f"found no episode boundaries in {demos.n_steps} steps, but the env's episodes last at most {limit}")
-    return demos
-
-
-def _read_file(path: Path, options: ReadOptions, in_collection: bool) -> Demonstrations:
-    with path.open("rb") as file:
-        start = file.read(64)
-    if not start:
-        raise ValueError("the file is empty")
-    if start.startswith(b"version https://git-lfs"):
-        raise ValueError("this is a Git LFS pointer, not the data: run git lfs pull")
-    kind = next((kind for mark, kind in SIGNATURES.items() if start.startswith(mark)), SUFFIXES.get(path.suffix.lower()))
-    if kind == "npz":
-        with zipfile.ZipFile(path) as archive:
-            if not (arrays := NpzArrays(archive, options)):
-                raise ValueError(f"expected NumPy arrays in this zip archive, got {archive.namelist()[:5]}")
-            return _read_mapping(arrays, options, in_collection, path.parent)
-    if kind == "hdf5":
-        return read_hdf5(path, options, in_collection)
-    if kind in ("pickle", "npy"):
-        return _read((pickles.read_npy if kind == "npy" else pickles.read_pickle)(path, options), options, in_collection)
-    if kind == "csv" or b"\0" not in start:
-        return read_csv(path, options, in_collection)
-    raise ValueError("expected npz, HDF5, pickle or UTF-8 CSV data, got a file of another kind")
-
-
-def _entries(folder: Path) -> list[Path]:
-    """The files of known kinds in a folder and the subfolders that hold any, in natural order."""
-
-    def holds_data(path: Path) -> bool:
-        if path.name.startswith((".", "~$", "__")):
-            return False
-        if path.is_dir():
-            return any(map(holds_data, path.iterdir()))
-        return path.suffix.lower() in SUFFIXES or (path.parent != folder and path.suffix in (".arrow", ".parquet"))
-
-    entries = sorted(filter(holds_data, folder.iterdir()), key=lambda path: natural_order(path.name))
-    if not entries:
-        raise ValueError(f"expected a dataset or files ending in {', '.join(SUFFIXES)}, got a folder with no episodes")
-    return entries
+def _goes_on(first: Steps | Recording, second: Steps | Recording) -> bool:
+    """Whether ``second`` starts within the episode in which ``first`` stops."""
+    if not (isinstance(first, Steps) and isinstance(second, Steps)) or first.fields.keys() != second.fields.keys():
+        return False
+    before, after = first.fields, second.fields
+    if np.ndim(before.get("episode")) != 1 or not all(np.ndim(value) or isinstance(value, dict) for value in before.values()):
+        return False
+    if label(before, "episode", -1) != label(after, "episode", 0):
+        return False
+    if "step" in before:
+        return bool(after["step"].flat[0] > before["step"].flat[-1])
+    last = {name: value[-1:].reshape(-1) == 1 for name, value in before.items() if not name.endswith("observations")}
+    several = label(before, "episode", 0) != label(before, "episode", -1) or label(after, "episode", -1) != label(
+        after, "episode", 0
+    )
+    return several and not flagged({**last, "actions": [0]})[0]

@@ -1,19 +1,40 @@
-"""Turns fields, as any reader gives them, into episodes."""
+"""Rows of steps, as the readers give them, and how an episode is made of them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from sb3_silfd.data.env_info import EnvInfo
 from sb3_silfd.data.episode import Episode
-from sb3_silfd.data.fields import gather, select_fields
-from sb3_silfd.utils.observations import join_observations, n_rows, take_rows
+from sb3_silfd.data.fields import Fields, gather
+from sb3_silfd.data.names import FLAGS, select_fields
+from sb3_silfd.utils.observations import Observations, join_observations, n_rows, named_arrays, take_rows
 
-FLAGS = ("terminated", "truncated", "done")
+
+@dataclass(frozen=True)
+class Steps:
+    """
+    The steps of any number of episodes, not yet split.
+
+    :param fields: Arrays under the names of ``names.ALIASES``, one row a step, and perhaps the rows' ``lines`` in a file
+    :param marks: Which of the names that go with filler rows the source has, such as ``is_first``
+    :param is_episode: The layout says that this is one episode
+    :param starts_late: The first episode may lack its first steps
+    :param finished: The last episode is finished, although nothing flags its end
+    """
+
+    fields: Fields
+    notes: Sequence[str] = ()
+    env_info: EnvInfo = field(default_factory=EnvInfo)
+    marks: frozenset[str] = frozenset()
+    is_episode: bool = False
+    starts_late: bool = False
+    finished: bool = False
 
 
 @contextmanager
@@ -45,20 +66,22 @@ def episodes_from_dicts(items: Iterable[Episode | Mapping[str, Any]]) -> Iterato
 
 
 def as_flags(values: Any, field: str, n_steps: int) -> np.ndarray:
-    """A flat boolean array from booleans or zeros and ones."""
+    """A flat boolean array from booleans or zeros and ones. A blank is false."""
     flags = np.asarray(values).reshape(-1)
     if len(flags) not in (1, n_steps):
         raise ValueError(f"{field}: expected one value, or one for each of {n_steps} steps, got shape {np.shape(values)}")
-    if flags.dtype != bool:
-        wrong = ~np.isin(flags, (0, 1)) if flags.dtype.kind in "iuf" else np.ones(len(flags), bool)
-        if wrong.any():
-            row = int(wrong.argmax())
-            raise ValueError(f"{field}: expected true or false, got {flags[row : row + 1].tolist()[0]!r} in row {row}")
-    return flags.astype(bool, copy=False)
+    if flags.dtype == bool:
+        return flags
+    wrong = ~np.isin(np.nan_to_num(flags), (0, 1)) if flags.dtype.kind in "iuf" else np.ones(len(flags), bool)
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise ValueError(f"{field}: expected true or false, got {flags[row : row + 1].tolist()[0]!r} in row {row}")
+    return flags == 1
 
 
-def ending(terminated: Any, truncated: Any, done: Any) -> dict[str, bool]:
-    """The flags of an ``Episode`` from those of its last step; None for one that the source lacks."""
+def ending(fields: Fields, row: int) -> dict[str, Any]:
+    """The flags of the ``Episode`` that ends in ``row``."""
+    terminated, truncated, done = (bool(fields[name][row]) if name in fields else None for name in FLAGS)
     if terminated or truncated:
         return {"terminated": bool(terminated), "truncated": not terminated}
     if done and (terminated is not None or truncated is not None):
@@ -68,40 +91,67 @@ def ending(terminated: Any, truncated: Any, done: Any) -> dict[str, bool]:
     return {}
 
 
-def labels(fields: Mapping[str, Any], row: int) -> dict[str, Any]:
+def label(fields: Fields, name: str, row: int) -> int | str | None:
+    """The number or text in one of the fields that name things, if any."""
+    value = fields[name].flat[row] if name in fields else None
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, "auto"))
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else None if np.isnan(value) else str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if value is None or isinstance(value, int) else str(value)
+
+
+def labels(fields: Fields, row: int) -> dict[str, Any]:
     """The id and group of the episode that starts in ``row``."""
-    episode, group = (fields[name].flat[row].item() if name in fields else None for name in ("episode", "group"))
-    return {"id": episode, "group": None if group is None else str(group)}
+    group = label(fields, "group", row)
+    return {"id": label(fields, "episode", row), "group": None if group is None else str(group)}
 
 
-def whole_episode(fields: Mapping[str, Any]) -> Episode:
+def whole_episode(fields: Fields) -> Episode:
     """The episode that ``fields`` hold. Its flags may be single values or one a step."""
     n_steps = n_rows(fields["actions"]) if np.ndim(fields["actions"]) else 0
-    flags = [as_flags(fields[name], name, n_steps)[-1:].any() if name in fields else None for name in FLAGS]
+    flags = {name: [as_flags(fields[name], name, n_steps)[-1:].any()] for name in FLAGS if name in fields}
     rewards, masks = fields.get("rewards"), fields.get("action_masks")
-    episode = Episode(fields["observations"], fields["actions"], rewards, masks, **ending(*flags), **labels(fields, 0))
+    episode = Episode(fields["observations"], fields["actions"], rewards, masks, **ending(flags, 0), **labels(fields, 0))
     if "next_observations" in fields and n_rows(episode.observations) == n_steps:
         final = take_rows(fields["next_observations"], slice(-1, None))
         episode = replace(episode, observations=join_observations(np.concatenate, [episode.observations, final]))
     return episode
 
 
-def settle_endings(episodes: Iterable[Episode], max_episode_steps: int | None) -> list[Episode]:
-    """
-    Tell truncation from termination where the source did not, and mark cut-off episodes that did reach the limit.
+def cut_off(episode: Episode, fragment: bool = False) -> Episode:
+    """The episode, marked as incomplete."""
+    return replace(episode, terminated=False, truncated=False, ending_inferred=False, fragment=fragment)
 
-    Without a known limit, the greatest length is taken for one if episodes share it or it is a multiple of 100.
-    """
-    episodes = list(episodes)
-    limit = max_episode_steps
-    if limit is None:
-        lengths = [len(episode) for episode in episodes]
-        longest = max(lengths, default=0)
-        limit = longest if lengths.count(longest) > 1 or longest % 100 == 0 else longest + 1
-    for index, episode in enumerate(episodes):
-        at_limit = len(episode) >= limit
-        if episode.ending_inferred:
-            episodes[index] = replace(episode, terminated=not at_limit, truncated=at_limit)
-        elif at_limit and max_episode_steps is not None and episode.ending == "cut off":
-            episodes[index] = replace(episode, truncated=True)
-    return episodes
+
+def take(fields: Fields, rows: Any) -> Fields:
+    """Some rows of every field."""
+    return {name: take_rows(value, rows) for name, value in fields.items()}
+
+
+def differ(first: Observations, second: Observations) -> np.ndarray:
+    """For each row, whether two runs of observations differ by more than rounding."""
+    arrays, others = named_arrays(first), named_arrays(second)
+    shapes = [{name: array.shape[1:] for name, array in side.items()} for side in (arrays, others)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"next_observations: expected rows like {shapes[0]}, got {shapes[1]}")
+    result = np.zeros(n_rows(first), dtype=bool)
+    for name, array in arrays.items():
+        axes, other = tuple(range(1, array.ndim)), others[name]
+        for start in range(0, len(array), 4096):
+            rows = start + np.flatnonzero((array[start : start + 4096] != other[start : start + 4096]).any(axis=axes))
+            result[rows] |= ~np.isclose(array[rows], other[rows], atol=1e-6, equal_nan=True).all(axis=axes)
+    return result
+
+
+def is_blank(array: np.ndarray) -> np.ndarray:
+    """For each row, whether it holds nothing but zeros and NaN."""
+    return ((array == 0) | np.isnan(array)).reshape(len(array), -1).all(axis=1)
+
+
+def is_missing(array: np.ndarray) -> np.ndarray:
+    """For each row, whether it holds nothing but NaN."""
+    return np.isnan(array).reshape(len(array), -1).all(axis=1)

@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from sb3_silfd.data.episode import Episode
-from sb3_silfd.data.fields import as_arrays
-from sb3_silfd.data.steps import located
+from sb3_silfd.data.fields import as_arrays, without_text
+from sb3_silfd.data.names import how_to_name
 from sb3_silfd.utils.observations import n_rows, named_arrays
 
-
-def checked_episodes(episodes: Iterable[Episode]) -> list[Episode]:
-    """
-    The episodes with finite numeric arrays of matching lengths, flat float rewards and boolean masks of T rows.
-
-    :raises ValueError: naming the episode, the field, and the expected and actual value
-    """
-    checked = []
-    for index, episode in enumerate(episodes):
-        with located(f"episode {index}, "):
-            checked.append(_checked(episode))
-    if not checked:
-        raise ValueError("Expected at least one episode, got no episodes")
-    return checked
+T = TypeVar("T")
 
 
-def same_layout(episodes: list[Episode]) -> list[Episode]:
+def place_of(episode: Episode, index: int) -> str:
+    """How an error about the episode starts."""
+    return f"episode {index if episode.id is None else episode.id}, "
+
+
+def for_each(function: Callable[[Episode], T], episodes: Sequence[Episode], places: Sequence[str]) -> list[T]:
+    """Apply ``function`` to the episodes, and start any ValueError with the place of the one at fault."""
+    results: list[T] = []
+    try:
+        for episode in episodes:
+            results.append(function(episode))
+    except ValueError as error:
+        raise ValueError(f"{places[len(results)]}{error}") from error.__cause__
+    return results
+
+
+def same_layout(episodes: Sequence[Episode], places: Sequence[str]) -> list[Episode]:
     """Require the first episode's keys and row shapes of all, and reconcile columns of shape (T, 1) with (T,)."""
 
     def layout(episode: Episode) -> dict[str, tuple[int, ...]]:
@@ -41,22 +45,45 @@ def same_layout(episodes: list[Episode]) -> list[Episode]:
             return {key: like(array[key], model[key]) for key in model}
         return array.reshape(len(array), *model.shape[1:])
 
-    first, expected = episodes[0], layout(episodes[0])
-    episodes = list(episodes)
-    for index, episode in enumerate(episodes):
+    def like_first(episode: Episode) -> Episode:
         actual = layout(episode)
         if actual == expected:
-            continue
+            return episode
         if actual.keys() != expected.keys():
-            raise ValueError(f"episode {index}, observations: expected {list(expected)} as in episode 0, got {list(actual)}")
+            raise ValueError(f"observations: expected {list(expected)} as in the first episode, got {list(actual)}")
         for name, shape in expected.items():
             if (actual[name] or (1,)) != (shape or (1,)):
-                raise ValueError(
-                    f"episode {index}, {name}: expected rows of shape {shape} as in episode 0, got {actual[name]}"
-                )
+                raise ValueError(f"{name}: expected rows of shape {shape} as in the first episode, got {actual[name]}")
         observations, actions = like(episode.observations, first.observations), like(episode.actions, first.actions)
-        episodes[index] = replace(episode, observations=observations, actions=actions)
-    return episodes
+        return replace(episode, observations=observations, actions=actions)
+
+    if not episodes:
+        raise ValueError("Expected at least one episode, got no episodes")
+    first, expected = episodes[0], layout(episodes[0])
+    return for_each(like_first, episodes, places)
+
+
+def settle_endings(episodes: Sequence[Episode], max_episode_steps: int | None) -> list[Episode]:
+    """
+    Tell truncation from termination where the source did not, and mark cut-off episodes that did reach the limit.
+
+    Without a known limit, the greatest length is one if more episodes stop there than at any other, and at least two.
+    """
+    limit = max_episode_steps
+    if limit is None:
+        counts = Counter(map(len, episodes))
+        longest = max(counts)
+        limit = longest + (counts.pop(longest) <= max(counts.values(), default=1))
+
+    def settled(episode: Episode) -> Episode:
+        at_limit = len(episode) >= limit
+        if episode.ending_inferred:
+            return replace(episode, terminated=not at_limit, truncated=at_limit)
+        if at_limit and max_episode_steps and episode.ending == "cut off" and not episode.fragment:
+            return replace(episode, truncated=True)
+        return episode
+
+    return list(map(settled, episodes))
 
 
 def refuse(wrong: np.ndarray, values: np.ndarray, field: str, expected: str, hint: str = "") -> None:
@@ -67,13 +94,21 @@ def refuse(wrong: np.ndarray, values: np.ndarray, field: str, expected: str, hin
         raise ValueError(f"{field}: expected {expected}, got {value!s} at step {where[0]}{hint}")
 
 
-def _numbers(array: Any, field: str, rows: tuple[int, ...] = ()) -> np.ndarray:
+def numbers(array: Any, field: str) -> np.ndarray:
+    """The array, if it is one with rows of numbers."""
     if isinstance(array, dict):
-        raise ValueError(f"{field}: expected an array, got a dict with keys {list(array)}")
+        raise ValueError(f"{field}: expected an array, got a dict with keys {list(array)}. {how_to_name(field, '[...]')}")
+    if array.dtype == object:
+        raise ValueError(f"{field}: expected rows of one shape, got rows of several")
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{field}: expected numbers, got values of type {array.dtype}")
     if array.size == 0 or array.ndim == 0:
         raise ValueError(f"{field}: expected at least one step, got shape {array.shape}")
+    return array
+
+
+def _finite(array: Any, field: str, rows: tuple[int, ...] = ()) -> np.ndarray:
+    array = numbers(array, field)
     if rows and len(array) not in rows:
         raise ValueError(f"{field}: expected {' or '.join(map(str, rows))} rows for {rows[0]} actions, got {len(array)}")
     if array.dtype.kind == "f" and not np.isfinite(array).all():
@@ -81,29 +116,29 @@ def _numbers(array: Any, field: str, rows: tuple[int, ...] = ()) -> np.ndarray:
     return array
 
 
-def _checked(episode: Episode) -> Episode:
-    actions = _numbers(as_arrays(episode.actions, "actions"), "actions")
+def checked(episode: Episode) -> Episode:
+    """The episode with finite numeric arrays of matching lengths, flat float rewards and boolean masks of T rows."""
+    actions = _finite(as_arrays(episode.actions, "actions"), "actions")
     length = len(actions)
-    observations = as_arrays(episode.observations, "observations")
+    observations = without_text(as_arrays(episode.observations, "observations"))
     arrays = named_arrays(observations)
     if not arrays:
         raise ValueError("observations: expected at least one key, got an empty dict")
     for name, array in arrays.items():
-        if len(_numbers(array, name, (length, length + 1))) != n_rows(observations):
+        if len(_finite(array, name, (length, length + 1))) != n_rows(observations):
             raise ValueError(f"{name}: expected {n_rows(observations)} rows like the other keys, got {len(array)}")
     rewards, masks = episode.rewards, episode.action_masks
     if rewards is not None:
-        rewards = _numbers(as_arrays(rewards, "rewards"), "rewards", (length,))
+        rewards = _finite(as_arrays(rewards, "rewards"), "rewards", (length,))
         if rewards.size != length:
             raise ValueError(f"rewards: expected shape ({length},), got {rewards.shape}")
         rewards = rewards.reshape(length).astype(np.result_type(rewards, np.float32), copy=False)
     if masks is not None:
-        masks = _numbers(as_arrays(masks, "action_masks"), "action_masks", (length, length + 1))[:length]
+        masks = _finite(as_arrays(masks, "action_masks"), "action_masks", (length, length + 1))[:length]
         if masks.dtype != bool:
             refuse((masks != 0) & (masks != 1), masks, "action_masks", "true or false")
         masks = masks.reshape(length, -1).astype(bool, copy=False)
     terminated = bool(episode.terminated)
     truncated = bool(episode.truncated) and not terminated
-    return Episode(
-        observations, actions, rewards, masks, terminated, truncated, episode.ending_inferred, episode.id, episode.group
-    )
+    parts: dict[str, Any] = {"observations": observations, "actions": actions, "rewards": rewards, "action_masks": masks}
+    return Episode(**{**vars(episode), **parts, "terminated": terminated, "truncated": truncated})

@@ -91,9 +91,10 @@ class DemoInfo(NamedTuple):
     trusted: bool = False
     id: int | str | None = None
     group: str | None = None
+    fragment: bool = False
 
 
-_INFO = np.dtype(list(zip(DemoInfo._fields, (np.int64, bool, float, float, bool, object, object), strict=True)))
+_INFO = np.dtype(list(zip(DemoInfo._fields, (np.int64, bool, float, float, bool, object, object, bool), strict=True)))
 
 
 class DemoStore(EpisodeStore):
@@ -155,7 +156,9 @@ class DemoStore(EpisodeStore):
 
         def info(episode: Episode) -> DemoInfo:
             total = np.nan if episode.rewards is None else float(np.sum(episode.rewards, dtype=np.float64))
-            return DemoInfo(len(episode), episode.terminated, total, -np.inf, demos.trusted, episode.id, episode.group)
+            return DemoInfo(
+                len(episode), episode.terminated, total, -np.inf, demos.trusted, episode.id, episode.group, episode.fragment
+            )
 
         self._extend((episode_rows(episode, self.template), info(episode)) for episode in demos.episodes)
         self._time_limit = max(self._time_limit, demos.source.env_info.max_episode_steps or 0)
@@ -198,7 +201,9 @@ class DemoStore(EpisodeStore):
     def _rescore(self) -> None:
         known = np.isfinite(self.info["total_reward"])
         returns, lengths, terminated = (self.info[name][known] for name in ("total_reward", "n_steps", "terminated"))
-        self.info["score"][known] = ranking_scores(returns, lengths, terminated, self._time_limit)
+        self.info["score"][known] = ranking_scores(
+            returns, lengths, terminated, self._time_limit, self.info["fragment"][known]
+        )
 
     def _episode(self, number: int) -> dict[str, np.ndarray]:
         """A demonstration as ``add_episode`` takes it, without copying."""

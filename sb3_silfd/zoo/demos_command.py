@@ -8,6 +8,8 @@ from typing import Any
 import gymnasium as gym
 
 from sb3_silfd.data.env_info import EnvInfo
+from sb3_silfd.data.options import PADDINGS
+from sb3_silfd.data.readers.minari import write_minari
 from sb3_silfd.data.summary import histogram, printable
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.utils.observations import n_rows
@@ -26,12 +28,15 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         help="the source's own names, as in observations=x,v actions=push; observations.goal=g for a key; step= to ignore one",
     )
+    parser.add_argument("--clip-actions", action="store_const", const=True, help="clip actions to the env's bounds")
+    parser.add_argument("--padding", choices=PADDINGS, help="which rows of an episode are not steps")
+    parser.add_argument("--raw", action=argparse.BooleanOptionalAction, help="pass the data through the env's wrappers")
     parser.add_argument("--max-bytes", metavar="N", type=count, help="size limit (default: 8 GiB)")
 
 
 def reading_arguments(args: argparse.Namespace) -> dict[str, Any]:
     """Those options of ``add_reading_arguments`` that were given, as plain keyword arguments of ``Demonstrations.load``."""
-    arguments = {name: getattr(args, name) for name in ("max_bytes",)}
+    arguments = {name: getattr(args, name) for name in ("clip_actions", "padding", "raw", "max_bytes")}
     for field, names in args.columns or ():
         columns = arguments.setdefault("columns", {})
         field, _, key = field.partition(".")
@@ -124,8 +129,6 @@ def _convert(args: argparse.Namespace) -> None:
         demos.save(args.output)
         print(f"Wrote {args.output}")
         return
-    from sb3_silfd.data.readers.minari import write_minari
-
-    print(f"Wrote {args.minari} to {write_minari(demos, args.minari)}")
+    print(f"Wrote {args.minari} to {write_minari(demos.recording, args.minari)}")
     if lacking := sum(n_rows(episode.observations) == len(episode) for episode in demos):
         print(f"{lacking} episodes lack their final observation, which Minari needs: the one before it is repeated.")

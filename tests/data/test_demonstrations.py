@@ -11,13 +11,18 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from sb3_silfd import Demonstrations
 from sb3_silfd.data.env_info import EnvInfo, are_different_tasks
 from sb3_silfd.data.episode import Episode
-from sb3_silfd.data.validation import fit_to_spaces
 
 CAR = "MountainCar-v0"
 
 
 def episode(n=3, reward=-1.0, **changes):
     return {"observations": np.zeros((n, 2)), "actions": np.ones(n), "rewards": np.full(n, reward), **changes}
+
+
+def fit_to_spaces(demos, observation_space, action_space):
+    env = gym.Env()
+    env.observation_space, env.action_space = observation_space, action_space
+    return Demonstrations.load(demos, env)
 
 
 def test_sequence_operations(played):

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_silfd.data.steps import FLAGS
+from sb3_silfd.data.names import FLAGS, LABELS
+from sb3_silfd.data.ordering import as_times
 
 TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "1,0"), True),
@@ -18,6 +19,7 @@ TRUTH = {
 # 0,5 and 1,25 can only be decimals. 1,234 could be a thousand and more, so it proves nothing.
 DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d*,\d+([eE][-+]?\d+)?")
 GROUPED_BY_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+TIME = re.compile(r"\d+[-/:]\d|\d+\.\d+\.\d")
 # How Python, NumPy and torch print a vector: [1, 2], [1. 2.], array([1., 2.], dtype=float32), (np.float32(1.0),)
 VECTOR_NOISE = re.compile(r"dtype=[\w.]+|(?:np\.\w+|array|tensor)\(|[\[\](),;]")
 
@@ -27,8 +29,7 @@ class CellParser:
 
     def __init__(self) -> None:
         self._decimal_comma: bool | None = None
-        self._labels: dict[str, dict[str, int]] = {}
-        self._last_label: dict[str, str] = {}
+        self._labels: dict[str, int | str | None] = {"": None}
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     def learn_decimal_mark(self, columns: Iterable[Sequence[str]]) -> None:
@@ -43,9 +44,11 @@ class CellParser:
         :param name: The column's name
         :param field: What the column holds, by its name in ``fields.ALIASES``
         """
-        if field in ("episode", "env"):
-            return self._label_numbers(cells, name)
-        if field in (*FLAGS, "episode_starts"):
+        if field in LABELS:
+            return np.array(_each(self._label, cells, lines, name, "a label"), dtype=object)
+        if field == "step" and TIME.match(cells[0].strip()):
+            return as_times(np.array([cell.strip() for cell in cells]))
+        if field in (*FLAGS, "episode_starts", "not_done"):
             return np.array(_each(self._flag, cells, lines, name, "true or false"))
         if not self._decimal_comma and not self._shapes.get(name):
             with suppress(ValueError):
@@ -61,15 +64,11 @@ class CellParser:
                 array[row] = value
         return array
 
-    def _label_numbers(self, cells: Sequence[str], name: str) -> np.ndarray:
-        """Number labels in order of appearance. A blank repeats the label above it, as under a merged cell."""
-        labels, numbers = self._labels.setdefault(name, {}), []
-        label = self._last_label.get(name, "")
-        for cell in cells:
-            label = cell.strip().removesuffix(".0") or label
-            numbers.append(labels.setdefault(label, len(labels)))
-        self._last_label[name] = label
-        return np.array(numbers)
+    def _label(self, text: str) -> int | str | None:
+        """7 and 7.0 are the number, and 007 is text. Equal labels share one object."""
+        if text not in self._labels:
+            self._labels[text] = int(whole[1]) if (whole := re.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0+)?", text)) else text
+        return self._labels[text]
 
     def _number(self, text: str) -> float:
         if text.lower() in TRUTH:

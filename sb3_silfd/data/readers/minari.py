@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_silfd.data.env_info import EnvInfo
-from sb3_silfd.data.episode import Episode, allow_taken_actions
-from sb3_silfd.data.fields import as_arrays
+from sb3_silfd.data.episode import Episode, Recording
+from sb3_silfd.data.fields import flattened
 from sb3_silfd.data.options import ReadOptions
+from sb3_silfd.data.readers.arrays import read_steps
 from sb3_silfd.data.readers.hdf5 import Datasets
-from sb3_silfd.data.steps import ending
-from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.data.steps import Steps
 from sb3_silfd.utils.files import atomic_path
 from sb3_silfd.utils.observations import map_observations, n_rows
 from sb3_silfd.utils.optional import require
@@ -40,8 +41,9 @@ def find_minari_data(path: Path) -> Path | None:
     return None
 
 
-def read_minari_folder(folder: Path, options: ReadOptions) -> Demonstrations:
-    """Read the dataset in a ``data`` folder."""
+def read_minari_folder(path: Path, options: ReadOptions) -> list[Steps]:
+    """Read the dataset that ``find_minari_data`` finds."""
+    folder = find_minari_data(path) or path
     metadata = json.loads((folder / "metadata.json").read_bytes())
     options.reserve("the list of episodes", (metadata["total_episodes"],), np.int64)
     if not (options.allow_pickle or {"observation_space", "action_space"} <= metadata.keys()):
@@ -52,26 +54,28 @@ def read_minari_folder(folder: Path, options: ReadOptions) -> Demonstrations:
     return read_minari_dataset(require("minari", "data").MinariDataset(folder), options)
 
 
-def read_minari_dataset(dataset: Any, options: ReadOptions) -> Demonstrations:
+def read_minari_dataset(dataset: Any, options: ReadOptions) -> list[Steps]:
     """Read a ``MinariDataset``, which may be a filtered one."""
     _reserve(dataset, options)
-    episodes = [minari_episode(data, dataset.action_space) for data in dataset.iterate_episodes()]
     spec = dataset.env_spec
     env_info = EnvInfo(spec and spec.id, dataset.observation_space, dataset.action_space, spec and spec.max_episode_steps)
-    return Demonstrations(episodes, env_info, ["layout: Minari dataset"])
+    # An episode's metadata is slow to read, and only holds what the caller names.
+    metadata = dataset.storage.get_episode_metadata(dataset.episode_indices) if options.columns else repeat({})
+    return [
+        replace(read_minari_episode(data, options, own), env_info=env_info)
+        for data, own in zip(dataset.iterate_episodes(), metadata, strict=False)
+    ]
 
 
-def minari_episode(data: Any, action_space: spaces.Space | None = None) -> Episode:
+def read_minari_episode(data: Any, options: ReadOptions, metadata: dict[str, Any] | None = None) -> Steps:
     """Convert an ``EpisodeData``. Row t of its ``infos`` belongs to observation t."""
-    observations = as_arrays(_numbered_keys(data.observations), "observations")
-    masks: Any = (data.infos or {}).get("action_mask")
-    flags = ending(np.any(data.terminations[-1:]), np.any(data.truncations[-1:]), None)
-    if action_space is None and np.ndim(masks) == 2 and np.ndim(data.actions) == 1:
-        action_space = spaces.Discrete(np.shape(masks)[1])
-    return allow_taken_actions(Episode(observations, _numbered_keys(data.actions), data.rewards, masks, **flags), action_space)
+    values = {name: _numbered_keys(getattr(data, name)) for name in ("observations", "actions", "rewards")}
+    values |= {"terminations": data.terminations, "truncations": data.truncations, "episode": data.id}
+    arrays = flattened({**values, "infos": data.infos or {}, "metadata": metadata or {}})
+    return replace(read_steps(arrays, arrays.__getitem__, options, "Minari dataset", ordered=False), is_episode=True)
 
 
-def write_minari(demos: Demonstrations, dataset_id: str) -> Path:
+def write_minari(demos: Recording, dataset_id: str) -> Path:
     """
     Create a local Minari dataset, with images stored without loss, and return its folder.
 
@@ -82,7 +86,7 @@ def write_minari(demos: Demonstrations, dataset_id: str) -> Path:
     info = demos.env_info
     if info.observation_space is None or info.action_space is None:
         raise ValueError("A Minari dataset states its spaces, and this source does not: name the env (--env)")
-    if not demos.has_rewards:
+    if any(episode.rewards is None for episode in demos.episodes):
         raise ValueError("A Minari dataset needs rewards, and these demonstrations lack them")
     minari, folder = require("minari", "data"), minari_folder(dataset_id)
     if folder.exists():
@@ -99,7 +103,7 @@ def write_minari(demos: Demonstrations, dataset_id: str) -> Path:
             jpeg_encoding=False,
         )
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
-        storage.update_episodes(buffer_class(**_buffer_fields(episode)) for episode in demos)
+        storage.update_episodes(buffer_class(**_buffer_fields(episode)) for episode in demos.episodes)
     return folder
 
 

@@ -3,7 +3,7 @@ The package's own format: an npz file without pickle.
 
 ``sb3_silfd`` holds UTF-8 JSON with the format's version, the observation keys and the env. ``episodes`` has one row of
 ``INDEX_COLUMNS`` an episode. Every other array is one field of all episodes, end to end.
-Version 2 added the episodes' ids and groups to the JSON.
+Version 2 added the episodes' ids, groups and fragments to the JSON, and whether actions are yet to be clipped.
 """
 
 from __future__ import annotations
@@ -18,9 +18,8 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_silfd.data.env_info import EnvInfo
-from sb3_silfd.data.episode import Episode
-from sb3_silfd.data.structure import checked_episodes, same_layout
-from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.data.episode import Episode, Recording
+from sb3_silfd.data.structure import checked, for_each, place_of, same_layout
 from sb3_silfd.utils.files import atomic_write
 from sb3_silfd.utils.observations import n_rows
 
@@ -29,9 +28,10 @@ HEADER = "sb3_silfd"
 INDEX_COLUMNS = ("observations", "actions", "rewards", "action_masks", "terminated", "truncated", "ending_inferred")
 
 
-def write_native(demos: Demonstrations, path: str | os.PathLike) -> None:
+def write_native(demos: Recording, path: str | os.PathLike) -> None:
     """See ``Demonstrations.save``."""
-    episodes = same_layout(checked_episodes(demos))
+    places = [place_of(episode, index) for index, episode in enumerate(demos.episodes)]
+    episodes = same_layout(for_each(checked, demos.episodes, places), places)
     observations: list[Any] = [episode.observations for episode in episodes]
     keys = list(observations[0]) if isinstance(observations[0], dict) else None
     fields = {name: [getattr(episode, name) for episode in episodes] for name in INDEX_COLUMNS[1:4]}
@@ -46,6 +46,8 @@ def write_native(demos: Demonstrations, path: str | os.PathLike) -> None:
         "observation_keys": keys,
         "ids": [episode.id for episode in episodes],
         "groups": [episode.group for episode in episodes],
+        "fragments": [episode.fragment for episode in episodes],
+        "clips_actions": info.clips_actions,
         "env_id": info.id,
         "max_episode_steps": info.max_episode_steps and int(info.max_episode_steps),
         "observation_space": _encode_space(info.observation_space, bounds),
@@ -61,7 +63,7 @@ def write_native(demos: Demonstrations, path: str | os.PathLike) -> None:
                 _write(archive, name, np.concatenate(present))
 
 
-def read_native(arrays: Mapping[str, np.ndarray]) -> Demonstrations:
+def read_native(arrays: Mapping[str, np.ndarray]) -> Recording:
     """The episodes are views of the file's arrays."""
     header = json.loads(arrays[HEADER].tobytes())
     if header["version"] not in range(1, FORMAT_VERSION + 1):
@@ -81,15 +83,19 @@ def read_native(arrays: Mapping[str, np.ndarray]) -> Demonstrations:
         observations = [dict(zip(keys, values, strict=True)) for values in zip(*parts, strict=True)]
     fields = [split(name, index[name]) for name in INDEX_COLUMNS[1:4]]
     flags = [index[name].astype(bool).tolist() for name in INDEX_COLUMNS[4:]]
-    labels = [header.get(name, [None] * len(observations)) for name in ("ids", "groups")]
+    labels = [
+        header.get(name, [default] * len(observations))
+        for name, default in (("ids", None), ("groups", None), ("fragments", False))
+    ]
     env_info = EnvInfo(
         header["env_id"],
         _decode_space(header["observation_space"], arrays),
         _decode_space(header["action_space"], arrays),
         header["max_episode_steps"],
+        header.get("clips_actions"),
     )
-    return Demonstrations(
-        map(Episode, observations, *fields, *flags, *labels), env_info, [f"layout: sb3_silfd format {header['version']}"]
+    return Recording(
+        list(map(Episode, observations, *fields, *flags, *labels)), env_info, [f"layout: sb3_silfd format {header['version']}"]
     )
 
 

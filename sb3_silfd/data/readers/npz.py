@@ -1,15 +1,20 @@
-"""Reads the arrays of an npz file one at a time, checking the size that each declares first."""
+"""npz files. Their arrays are read one at a time, once the size that each declares has passed."""
 
 from __future__ import annotations
 
 import math
 import zipfile
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
 import numpy as np
 
 from sb3_silfd.data.options import ReadOptions
+from sb3_silfd.data.readers.arrays import read_mapping
+from sb3_silfd.data.steps import Steps
+from sb3_silfd.utils.optional import require
 
 
 def read_array(file: IO[bytes], file_size: int, name: str, options: ReadOptions) -> np.ndarray:
@@ -47,3 +52,31 @@ class NpzArrays(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._members)
+
+
+def read_npz(path: Path, options: ReadOptions) -> Any:
+    """This package's format, or arrays of steps. Stable Baselines 2 stores the paths of images in place of observations."""
+    with zipfile.ZipFile(path) as archive:
+        if not (arrays := NpzArrays(archive, options)):
+            raise ValueError(f"expected NumPy arrays in this zip archive, got {archive.namelist()[:5]}")
+        steps = read_mapping(arrays, options)
+    if isinstance(steps, Steps) and "episode_returns" in arrays and np.asarray(steps.fields["observations"]).dtype.kind == "U":
+        frames = _read_sb2_images(steps.fields["observations"], path.parent, options)
+        return replace(steps, fields={**steps.fields, "observations": frames})
+    return steps
+
+
+def _read_sb2_images(paths: np.ndarray, folder: Path, options: ReadOptions) -> np.ndarray:
+    """The stored paths start wherever the recording ran. The images' folder is always beside the npz file."""
+    open_image = require("PIL.Image", "data").open
+    frames = []
+    for stored in paths:
+        path = folder.joinpath(*PureWindowsPath(stored).parts[-2:])
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise ValueError(f"observations: expected images in a folder beside the file, got {stored!r}")
+        with open_image(path) as image:
+            options.reserve(path.name, (*image.size, len(image.getbands())))
+            frame = np.atleast_3d(image)
+        # OpenCV wrote stacks of four frames as if they were blue, green, red and alpha.
+        frames.append(frame[..., [2, 1, 0, 3]] if frame.shape[-1] == 4 else frame)
+    return np.stack(frames)

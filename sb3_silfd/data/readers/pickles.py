@@ -13,12 +13,26 @@ from sb3_silfd.data.readers.npz import read_array
 
 
 class _Record:
-    """Stands in for ``imitation``'s dataclasses, so that their pickles open without the library."""
+    """Stands in for ``imitation``'s classes, so that their pickles open without the library, whatever its version."""
+
+    def __new__(cls, *values: Any) -> _Record:
+        record = super().__new__(cls)
+        # Until 2020 a trajectory was a named tuple.
+        vars(record).update(zip(("acts", "obs", "rews"), values, strict=False))
+        return record
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        return _Record if module == "imitation.data.types" else super().find_class(module, name)
+        if module.startswith("imitation.") and (name.startswith("Trajectory") or module == "imitation.data.types"):
+            return _Record
+        try:
+            return super().find_class(module, name)
+        except (ImportError, AttributeError) as error:
+            raise ValueError(
+                f"it holds a {module}.{name}, which cannot be imported here ({error}). "
+                "Install the library that wrote it, or save plain arrays there."
+            ) from None
 
 
 def read_pickle(path: Path, options: ReadOptions) -> Any:

@@ -8,18 +8,13 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_silfd.data.env_info import EnvInfo
-from sb3_silfd.data.splitting import cut_off, split_steps
-from sb3_silfd.demonstrations import Demonstrations
+from sb3_silfd.data.options import ReadOptions
+from sb3_silfd.data.steps import Steps
 from sb3_silfd.utils.observations import take_rows
 
 
-def is_replay_buffer(source: Any) -> bool:
-    """Recognised by its attributes, so that reading other layouts need not import SB3."""
-    return all(hasattr(source, name) for name in ("observations", "actions", "dones", "pos", "full"))
-
-
-def read_replay_buffer(buffer: Any) -> Demonstrations:
-    """The episodes of each env in turn, oldest first."""
+def read_replay_buffer(buffer: Any, options: ReadOptions) -> list[Steps]:
+    """The steps of each env in turn, oldest first."""
     # A buffer that saves memory keeps next observations in the following row, so the oldest row is spoilt.
     shares_rows = getattr(buffer, "optimize_memory_usage", False)
     size = len(buffer.actions)
@@ -34,7 +29,7 @@ def read_replay_buffer(buffer: Any) -> Demonstrations:
         if (low != -1).any() or (high != 1).any():
             actions = np.clip(low + (actions + 1) / 2 * (high - low), low, high)
             notes.append("actions: scaled back from [-1, 1] to the action space")
-    episodes = []
+    parts, env_info = [], EnvInfo(None, buffer.observation_space, space)
     for env in range(actions.shape[1]):
         fields = {
             "observations": take_rows(buffer.observations, (rows, env)),
@@ -46,9 +41,7 @@ def read_replay_buffer(buffer: Any) -> Demonstrations:
             fields["next_observations"] = take_rows(buffer.next_observations, (rows, env))
         if getattr(buffer, "handle_timeout_termination", False):
             fields["truncated"] = buffer.timeouts[rows, env] * fields["done"]
-        own = list(split_steps(fields, may_be_one_episode=True))
-        if buffer.full and not (own[0].truncated and len(own) > 1 and len(own[0]) >= max(map(len, own))):
-            own[0] = cut_off(own[0])
-            notes.append("the buffer is full, so each env's oldest episode may lack its first steps, and counts as cut off")
-        episodes += own
-    return Demonstrations(episodes, EnvInfo(None, buffer.observation_space, space), notes)
+        if options.columns.get("rewards", "") is None:
+            del fields["rewards"]
+        parts.append(Steps(fields, notes, env_info, starts_late=buffer.full))
+    return parts

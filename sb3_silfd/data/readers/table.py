@@ -4,46 +4,37 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
-from sb3_silfd.data.fields import Selection, find_fields, gather, select_fields, selected_names
-from sb3_silfd.data.options import Columns, ReadOptions
-from sb3_silfd.data.ordering import in_episode_order
+from sb3_silfd.data.fields import gather
+from sb3_silfd.data.names import HINTS, Columns, Selection, fields_among, selected_names
+from sb3_silfd.data.options import ReadOptions
+from sb3_silfd.data.readers.arrays import describe, marks_among, select
 from sb3_silfd.data.readers.cells import CellParser
-from sb3_silfd.data.splitting import split_steps
-from sb3_silfd.data.steps import FLAGS
-from sb3_silfd.demonstrations import Demonstrations
-from sb3_silfd.utils.observations import join_observations, map_observations, take_rows
+from sb3_silfd.data.steps import Steps
+from sb3_silfd.utils.observations import join_observations, map_observations
 
 DELIMITERS = ",;\t| "
 MAX_TITLE_LINES = 50
 CELLS_PER_CHUNK = 100_000
 
 
-def read_csv(path: Path, options: ReadOptions, may_be_one_episode: bool) -> Demonstrations:
-    """Read the needed columns a chunk at a time, put the rows in episode order and split them."""
+def read_csv(path: Path, options: ReadOptions) -> Steps:
+    """Read the needed columns, a chunk at a time."""
     # Only numbers and ASCII names matter, so a stray byte in a title or comment does no harm.
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         header_line, delimiter, header = _find_header(file, options.columns)
-        selection = select_fields([name for name in header if name], options.columns)
+        names = [name for name in header if name]
+        # In a log, a column called discount or length is likelier to be about the business than about episodes.
+        selection = {k: where for k, where in select(names, options).items() if k not in HINTS or k in options.columns}
         file.seek(0)
         fields = _read_fields(_rows(file, header_line, delimiter, header), header, selection, options)
-    fields = in_episode_order(fields)
-    lines = fields.pop("lines")
-    finals = _remove_final_rows(fields, lines)
-    demos = split_steps(fields, options.env_info.max_episode_steps, may_be_one_episode, final_observations=finals)
-    used = "; ".join(f"{field} = {_brief(selected_names(where))}" for field, where in selection.items())
-    unused = [name for name in header if name and name not in selected_names(selection)]
-    return demos.noting("layout: CSV log of steps", f"columns: {used}" + (f"; unused: {_brief(unused)}" if unused else ""))
-
-
-def _brief(names: Sequence[str]) -> str:
-    return ", ".join(names if len(names) <= 6 else [*names[:2], "...", names[-1]])
+    return Steps(fields, describe("CSV log of steps", selection, names), marks=marks_among(names))
 
 
 def _reader(lines: Any, delimiter: str) -> Any:
@@ -57,19 +48,13 @@ def _names(line: str, delimiter: str) -> list[str]:
 
 def _find_header(file: TextIO, columns: Columns) -> tuple[int, str, list[str]]:
     """The line and delimiter that name the most fields. Titles and comments may come first."""
-    wanted = {
-        name.lower()
-        for name in selected_names([value if isinstance(value, str) else list(value) for value in columns.values()])
-    }
 
     def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, int]:
         _, delimiter, names = candidate
-        try:
-            known = len(find_fields([name for name in names if re.match(r"[^\W\d]", name)], {}))
-        except ValueError:
-            known = len(names)  # Names that clash are names all the same; the caller reports the clash.
-        return known + sum(name.lower() in wanted for name in names), len(names) * (delimiter != " ")
+        known = fields_among([name for name in names if name in wanted or re.match(r"[^\W\d]", name)], columns)
+        return len(known), len(names) * (delimiter != " ")
 
+    wanted = selected_names(columns)
     lines = enumerate(islice(iter(lambda: file.readline(2**17), ""), MAX_TITLE_LINES), 1)
     candidates = [(n, mark, _names(line, mark)) for n, line in lines for mark in DELIMITERS if mark in line]
     if not candidates or any("\0" in name for name in candidates[0][2]):
@@ -128,27 +113,3 @@ def _extend(arrays: list[np.ndarray]) -> np.ndarray:
     array.resize((len(array) + len(rows), *array.shape[1:]), refcheck=False)
     array[-len(rows) :] = rows
     return array
-
-
-def _remove_final_rows(fields: dict[str, Any], lines: np.ndarray) -> dict[int, Any]:
-    """Take out the rows that hold only a final observation, and give these by the step that they follow."""
-    is_final = np.isnan(fields["actions"]).reshape(len(lines), -1).all(axis=1)
-    rows = np.flatnonzero(is_final)
-    if len(rows) == 0:
-        return {}
-    misplaced = (rows == 0) | is_final[rows - 1]
-    if "episode" in fields:
-        misplaced |= fields["episode"][rows] != fields["episode"][rows - 1]
-    if "rewards" in fields:
-        misplaced |= np.nan_to_num(fields["rewards"][rows]).reshape(len(rows), -1).any(axis=1)
-    if misplaced.any():
-        raise ValueError(
-            f"line {lines[rows[misplaced][0]]}, actions: expected a value, got none. "
-            "Only a row that holds an episode's final observation may lack its action and reward."
-        )
-    finals = {row - 1 - index: take_rows(fields["observations"], [row]) for index, row in enumerate(rows.tolist())}
-    for name in fields:
-        if name in FLAGS:
-            fields[name][rows - 1] |= fields[name][rows]
-        fields[name] = take_rows(fields[name], ~is_final)
-    return finals
