@@ -6,7 +6,9 @@ import runpy
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import rl_zoo3
@@ -81,6 +83,12 @@ class Manager(exp_manager.ExperimentManager):
     def load_trained_agent(self, keywords: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
         """Open the model of ``-i``, with the constructor's ``keywords`` that its settings amount to."""
         return super()._load_pretrained_agent(keywords, env)
+
+    def learn_from(self, model: BaseAlgorithm, done: int) -> None:
+        """The zoo's ``learn``. With ``done`` timesteps of the budget spent, the step count and schedules go on from there."""
+        learn = partial(model.learn, reset_num_timesteps=not done)
+        with substituted(self, "n_timesteps", max(self.n_timesteps - done, 0)):
+            super().learn(SimpleNamespace(learn=learn, env=model.env, policy=model.policy))  # type: ignore[arg-type]
 
     def make_sampler(self, seed: int) -> BaseSampler:
         """The sampler of ``--sampler``."""

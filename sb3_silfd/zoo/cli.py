@@ -2,9 +2,13 @@
 
 import argparse
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
+from types import FrameType
 from typing import NoReturn
 
 from sb3_silfd import __version__
@@ -12,7 +16,7 @@ from sb3_silfd.zoo.launch import one_line, substituted
 
 #: Subcommand: (module, function, summary)
 COMMANDS = {
-    "train": ("train_command", "main", "train an agent, resume it (-i) or tune it (-optimize)"),
+    "train": ("train_command", "main", "train an agent, resume it (--resume) or tune it (-optimize)"),
     "enjoy": ("play_command", "enjoy", "watch a trained agent"),
     "evaluate": ("evaluate_command", "main", "compare policies on the same starts, and with the demonstrations"),
     "export": ("export_command", "main", "write a trained policy as an ONNX file"),
@@ -29,6 +33,26 @@ class UsageError(Exception):
 
 def _raise_usage_error(parser: argparse.ArgumentParser, message: str) -> NoReturn:
     raise UsageError(f"{message} (see --help)")
+
+
+@contextmanager
+def _sigterm_as_ctrl_c(received: list[int]) -> Iterator[None]:
+    """Have the first SIGTERM do whatever Ctrl-C would do at that moment, and note it. Schedulers may send several."""
+
+    def handle(signal_number: int, frame: FrameType | None) -> None:
+        received.append(signal_number)
+        if len(received) == 1:
+            on_ctrl_c = signal.getsignal(signal.SIGINT)
+            (on_ctrl_c if callable(on_ctrl_c) else signal.default_int_handler)(signal.SIGINT, frame)
+
+    if threading.current_thread() is not threading.main_thread():  # only that one can handle signals
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _dispatch(argv: Sequence[str]) -> int:
@@ -55,16 +79,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     Run a subcommand. A failure prints one line.
 
     :param argv: The arguments; by default those of the process
-    :return: The exit status: 0, 1 for a failure, 2 for a wrong command line, 130 when interrupted
+    :return: The exit status: 0, 1 for a failure, 2 for a wrong command line, 130 when interrupted, 143 after SIGTERM
     """
     argv = sys.argv[1:] if argv is None else argv
+    signals: list[int] = []
     try:
         # This reaches the zoo's parsers too, which would print forty lines of usage
-        with substituted(argparse.ArgumentParser, "error", _raise_usage_error):
-            return _dispatch([argument for argument in argv if argument != "--traceback"])
+        with substituted(argparse.ArgumentParser, "error", _raise_usage_error), _sigterm_as_ctrl_c(signals):
+            status = _dispatch([argument for argument in argv if argument != "--traceback"])
+        return 143 if signals else status
     except KeyboardInterrupt:
         print("sb3-silfd: interrupted", file=sys.stderr)
-        return 130
+        return 143 if signals else 130
     except Exception as error:
         if "--traceback" in argv:
             raise

@@ -77,6 +77,21 @@ def with_demo_source(algo: str, env_id: str, config: Mapping[str, Any]) -> dict[
     return config
 
 
+def with_reading_options(config: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """A config whose source is read with these keywords of ``Demonstrations.load``."""
+    source = config.get("demos")
+    if not options:
+        return dict(config)
+    if source is None or is_bundled(source) or is_made(source):
+        raise ValueError(f"--{next(iter(options)).replace('_', '-')} says how to read a file: name one with --demos")
+    return {**config, "demos": {**load_arguments(source), **options}}
+
+
+def load_arguments(source: Any) -> dict[str, Any]:
+    """The keywords of ``Demonstrations.load`` that a source amounts to."""
+    return source if isinstance(source, dict) and "source" in source else {"source": source}
+
+
 def made_demos(env_id: str, function: str, **keywords: Any) -> Any:
     """What the function of this dotted name returns for the env's id."""
     try:
@@ -100,8 +115,8 @@ def load_source(
     with closing(gym.make(env_id, **env_kwargs)) as env:
         if is_bundled(source):
             return load_demos(env if env_kwargs else env_id, **source)
-        arguments = source if isinstance(source, dict) and "source" in source else {"source": source}
-        return Demonstrations.load(**{"env": wrapper(env) if wrapper else env, "allow_pickle": allow_pickle, **arguments})
+        defaults = {"env": wrapper(env) if wrapper else env, "allow_pickle": allow_pickle}
+        return Demonstrations.load(**defaults | load_arguments(source))
 
 
 def load_teachers(teachers: Any) -> list[Any]:

@@ -46,6 +46,16 @@ class CurveCallback(EvalCallback):
         # Moved forward by the length of each evaluation. The model's construction and pretraining count.
         self._start = self.clock()
 
+    def state(self) -> dict[str, Any]:
+        """What a resumed run needs to go on with the same curve and files."""
+        names = [name for name in vars(self) if name.startswith("evaluations_")] + ["curve", "best_mean_reward", "_due"]
+        return {name: getattr(self, name) for name in names} | {"seconds": self.clock() - self._start}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from a ``state``."""
+        vars(self).update(state)
+        self._start = self.clock() - vars(self).pop("seconds")
+
     def _on_step(self) -> bool:
         # The evaluation at the end waits for the last update: see `finish`
         if not self._due <= self.num_timesteps < self.model._total_timesteps:

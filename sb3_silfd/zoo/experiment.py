@@ -16,11 +16,13 @@ from gymnasium import spaces
 from rl_zoo3.callbacks import SaveVecNormalizeCallback
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_silfd.acting.scoring import episode_seeds
+from sb3_silfd.common.fast import FastDummyVecEnv
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.zoo.adapter import Manager
+from sb3_silfd.zoo.algorithms import ALGORITHMS
 from sb3_silfd.zoo.config import checked
 from sb3_silfd.zoo.demo_sources import load_source, load_teachers
 from sb3_silfd.zoo.evaluation import CurveCallback
@@ -64,6 +66,8 @@ class Experiment(Manager):
         #: What measures the learning curve's seconds
         self.clock: Callable[[], float] = time.perf_counter
         self._envs: list[VecEnv] = []
+        if self.algo in ALGORITHMS and self.vec_env_class is DummyVecEnv:
+            self.vec_env_class = FastDummyVecEnv
 
     @classmethod
     def of(cls, algo: str, env_id: str, settings: dict[str, Any], log_folder: str, **kwargs: Any) -> "Experiment":

@@ -23,8 +23,8 @@ _LEVELS = {"demo_mean": ("Demos: mean", (0, (5, 3))), "demo_best": ("Demos: best
 
 
 def _plain(text: str) -> str:
-    """Keep a user's label from being read as mathematics."""
-    return textwrap.fill(text, 50).replace("$", r"\$")
+    """Keep a user's label from being read as mathematics, or hidden for its leading underscore."""
+    return " " * text.startswith("_") + textwrap.fill(text, 50).replace("$", r"\$")
 
 
 def _styles(finals: pd.DataFrame) -> dict[str, dict[str, Any]]:

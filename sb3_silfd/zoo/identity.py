@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from sb3_silfd.demonstrations import Demonstrations
 
@@ -17,6 +18,11 @@ from sb3_silfd.demonstrations import Demonstrations
 def fingerprint(value: object) -> str:
     """A short name for settings, equal in every process for equal values."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=_describe).encode()).hexdigest()[:10]
+
+
+def is_same(one: object, other: object) -> bool:
+    """Whether two values of a setting are equal, even if one is an object that was saved as YAML and loaded."""
+    return one is other or yaml.dump(one) == yaml.dump(other) or one == other
 
 
 def _describe(value: object) -> object:

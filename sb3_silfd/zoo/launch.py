@@ -5,11 +5,13 @@ import difflib
 import re
 import textwrap
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from filelock import FileLock, Timeout
 
 from sb3_silfd.zoo.algorithms import ALGORITHMS
 
@@ -23,6 +25,16 @@ def substituted(owner: object, name: str, value: object) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+def exclusive(path: Path, refusal: str) -> AbstractContextManager[object]:
+    """Take a lock that the system frees if this process dies, or raise ``refusal`` if another process holds it."""
+    try:
+        return FileLock(path).acquire(timeout=0)
+    except Timeout:
+        raise ValueError(refusal) from None
+    except NotImplementedError:  # some clusters' file systems have no locks
+        return nullcontext()
 
 
 def one_line(error: BaseException) -> str:

@@ -17,6 +17,8 @@ FORMAT_VERSION = 1
 _TEXT = ["method", "algo", "env", "demos", "run", "status", "error", "settings", "versions"]
 _NUMBERS = ["seed", "timesteps", "seconds", "return", "success_rate", "n_good", "n_useless", "demo_mean", "demo_best"]
 COLUMNS = [*_TEXT[:4], *_NUMBERS, *_TEXT[4:], "format"]
+#: Where users' names stand. One that a spreadsheet would run as a formula is written after an apostrophe.
+_NAMES, _FORMULA = ["method", "demos"], r"[-=+@'\t\r]"
 #: The method, env, demo set and seed, which tell the runs of one file apart
 Labels = tuple[str, str, str, int]
 
@@ -52,6 +54,8 @@ def write_results(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     """Write rows made by :func:`run_rows`."""
     table = pd.DataFrame(list(rows), columns=COLUMNS)
     table = table.astype(dict.fromkeys(["seed", "timesteps", "n_good", "n_useless", "format"], "Int64"))
+    for column in _NAMES:
+        table[column] = table[column].astype("string").str.replace(f"^(?={_FORMULA})", "'", regex=True)
     with atomic_write(path) as file:
         table.to_csv(file, index=False, float_format="%.6g", lineterminator="\n")
 
@@ -64,6 +68,8 @@ def _read_file(path: Path) -> pd.DataFrame:
     if missing := [column for column in COLUMNS if column not in table]:
         raise ValueError(f"{path} is not a results file: its first line lacks the comma-separated column {missing[0]!r}")
     table = table[table["method"] != ""].copy()
+    for column in _NAMES:
+        table[column] = table[column].str.replace(f"^'(?={_FORMULA})", "", regex=True)
     for column in [*_NUMBERS, "format"]:
         numbers = pd.to_numeric(table[column], errors="coerce")
         for index, text in table[column][numbers.isna() & (table[column].str.strip() != "")].items():

@@ -9,10 +9,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from sb3_silfd.utils.files import atomic_write
+from sb3_silfd.zoo.launch import exclusive
 from sb3_silfd.zoo.results import FILE_NAME, Labels, read_runs, run_rows, write_results
 from sb3_silfd.zoo.sweep_file import Run
 from sb3_silfd.zoo.workers import LOG_NAME, Outcome, run_locally, run_on_ray
@@ -91,11 +91,7 @@ class Sweep:
         :return: The runs that failed
         """
         self.runs_folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.runs_folder / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise ValueError(f"Another sweep is writing to {self.output}") from None
-        with lock:
+        with exclusive(self.runs_folder / ".lock", f"Another sweep is writing to {self.output}"):
             self._read()
             todo = list({run.name: run for run in chosen if rerun or not self.is_finished(run)}.values())
             self._make_way(chosen, todo)

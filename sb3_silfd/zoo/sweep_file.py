@@ -11,7 +11,16 @@ from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.utils.checks import as_number
 from sb3_silfd.zoo.algorithms import describe
 from sb3_silfd.zoo.config import bundled_entry, check_algo, checked, with_bundled
-from sb3_silfd.zoo.demo_sources import is_bundled, is_made, is_on_disk, located, made_demos, with_checksums, with_demo_source
+from sb3_silfd.zoo.demo_sources import (
+    is_bundled,
+    is_made,
+    is_on_disk,
+    load_arguments,
+    located,
+    made_demos,
+    with_checksums,
+    with_demo_source,
+)
 from sb3_silfd.zoo.identity import by_content, demos_fingerprint, fingerprint
 from sb3_silfd.zoo.launch import check_env, check_known, slug
 from sb3_silfd.zoo.results import Labels
@@ -56,9 +65,8 @@ class Data:
     def _read(self, env_id: str, source: Any, allow_pickle: bool) -> Demonstrations:
         if is_made(source):
             return self.made(env_id, source)
-        arguments = source if isinstance(source, dict) and "source" in source else {"source": source}
         try:
-            return Demonstrations.load(**{"allow_pickle": allow_pickle, **arguments})
+            return Demonstrations.load(**{"allow_pickle": allow_pickle, **load_arguments(source)})
         except FileNotFoundError as error:
             raise FileNotFoundError(f"{error} Paths start from {self.folder}; --data names another folder.") from error
 
@@ -112,11 +120,9 @@ def _named(value: Any, what: str) -> dict[str, Any]:
         if not all(isinstance(name, str) for name in _as_list(value)):
             raise ValueError(f"{what} must be a list of names, or `name: settings` lines without dashes")
         value = dict.fromkeys(_as_list(value))
-    for name in value:
-        # YAML reads `no` as false, and spreadsheets would run a name like =x as a formula
-        if isinstance(name, bool | None) or not str(name)[:1].isalnum():
-            raise ValueError(f"{name!r} under {what} is not a name: quote it, and start it with a letter or a digit")
-    return {str(name): item for name, item in value.items()}
+    if not all(str(name).strip() for name in value):
+        raise ValueError(f"A name under {what} is blank")
+    return value
 
 
 def _demo_sets(value: Any) -> dict[str, Any]:
@@ -220,7 +226,7 @@ def read_sweep(
     :param seeds: In place of the file's
     :param n_timesteps: In place of every budget of the file
     """
-    sweep = read_yaml(path) | ({} if seeds is None else {"seeds": list(seeds)})
+    sweep = read_yaml(path, named=("methods", "envs", "demos")) | ({} if seeds is None else {"seeds": list(seeds)})
     try:
         return _expand(sweep, Data(data.absolute()), n_timesteps)
     except ValueError as error:

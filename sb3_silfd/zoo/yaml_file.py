@@ -1,12 +1,16 @@
 """Reading YAML as people type it."""
 
+import math
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+#: The limit on a file, and on what it would come to with its aliases written out
 MAX_BYTES = 1_000_000
+_TEXT, _NULL, _MERGE = (f"tag:yaml.org,2002:{kind}" for kind in ("str", "null", "merge"))
 
 
 class _Loader(yaml.SafeLoader):
@@ -30,16 +34,62 @@ def _construct_scientific(loader: _Loader, node: yaml.ScalarNode) -> float:
 
 _Loader.add_implicit_resolver("!scientific", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789"))
 _Loader.add_constructor("!scientific", _construct_scientific)
-_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), ["N"])
+_Loader.add_implicit_resolver(_NULL, re.compile("None$"), ["N"])
 
 
-def parse_yaml(text: str | bytes, name: str) -> Any:
+def _children(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [child for pair in node.value for child in pair]
+    return node.value if isinstance(node, yaml.SequenceNode) else []
+
+
+def _measure(node: yaml.Node, sizes: dict[yaml.Node, float]) -> float:
+    """The characters that a node takes once its aliases are written out. ``sizes`` gets those of all nodes in it."""
+    if node not in sizes:
+        sizes[node] = math.inf  # what a node that holds itself comes to
+        own = len(node.value) + 1 if isinstance(node, yaml.ScalarNode) else 1
+        sizes[node] = own + sum(_measure(child, sizes) for child in _children(node))
+    return sizes[node]
+
+
+def _keep_as_text(names: yaml.Node) -> None:
+    """Have a name, a list of names, or the keys of a mapping read as they are spelled: ``no``, ``0.10`` and ``007`` too."""
+    if isinstance(names, yaml.ScalarNode):
+        names.tag = _NULL if names.tag == _NULL else _TEXT
+    elif isinstance(names, yaml.SequenceNode):
+        for item in names.value:
+            if isinstance(item, yaml.ScalarNode):
+                item.tag = _TEXT
+            else:
+                _keep_as_text(item)
+    else:
+        for key, value in names.value:
+            if key.tag == _MERGE:
+                _keep_as_text(value)
+            elif isinstance(key, yaml.ScalarNode):
+                key.tag = _TEXT
+
+
+def parse_yaml(text: str | bytes, name: str, named: Collection[str] = ()) -> Any:
     """
     :param text: One YAML document
     :param name: Where it comes from, for error messages
+    :param named: The keys under which names stand, at any depth. Those stay text whatever they look like.
     """
     try:
-        return yaml.load(text, _Loader)
+        loader = _Loader(text)
+        if (root := loader.get_single_node()) is None:
+            return None
+        sizes: dict[yaml.Node, float] = {}
+        if _measure(root, sizes) > MAX_BYTES:
+            raise ValueError(f"{name} is too large with its aliases written out (over {MAX_BYTES:,} characters)")
+        for node in sizes:
+            for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+                if isinstance(key, yaml.ScalarNode) and key.value in named:
+                    _keep_as_text(value)
+        return loader.construct_document(root)
+    except RecursionError:
+        raise ValueError(f"{name} is nested too deeply") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ValueError(f"{name}{line} is not valid YAML: {error.problem}") from error
@@ -47,13 +97,13 @@ def parse_yaml(text: str | bytes, name: str) -> Any:
         raise ValueError(f"{name} is not UTF-8 text: {error.reason} at position {error.position}") from error
 
 
-def read_yaml(path: str | Path) -> dict[Any, Any]:
-    """Read a YAML file that holds a mapping."""
+def read_yaml(path: str | Path, named: Collection[str] = ()) -> dict[Any, Any]:
+    """Read a YAML file that holds a mapping. For ``named``, see :func:`parse_yaml`."""
     with open(path, "rb") as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ValueError(f"{path} is too large for a settings file (over {MAX_BYTES:,} bytes)")
-    return as_mapping(parse_yaml(data, str(path)), str(path))
+    return as_mapping(parse_yaml(data, str(path), named), str(path))
 
 
 def as_mapping(value: Any, name: str) -> dict[Any, Any]:

@@ -14,6 +14,11 @@ CLEAN = "Pick-v0:\n  n_timesteps: 10000\n  gamma: 0.99\n  target_kl: null\n  use
 EXPECTED = {"n_timesteps": 10000, "gamma": 0.99, "target_kl": None, "use_sde": False}
 
 
+def nested_anchors(form):
+    """Thirty levels, each of which holds the one before it ten times."""
+    return "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {form.format(', '.join([f'*a{n - 1}'] * 10))}\n" for n in range(1, 30))
+
+
 def read(data):
     Path("mine.yml").write_bytes(data if isinstance(data, bytes) else data.encode())
     return checked("silfd", user_entry("mine.yml", "Pick-v0"))
@@ -51,6 +56,10 @@ def test_files_as_people_write_them(data):
         (CLEAN.replace("\n  ", "\n"), "indented under an env id"),
         (("# é\n" + CLEAN).encode("cp1252"), "not UTF-8"),
         ("- Pick-v0\n", "key: value"),
+        pytest.param(nested_anchors("[{}]"), "too large with its aliases", id="aliases"),
+        pytest.param(nested_anchors("{{<<: [{}]}}"), "too large with its aliases", id="merges"),
+        ("a: &a [*a]", "too large with its aliases"),
+        pytest.param("a: " + "[" * 600, "nested too deeply", id="deep"),
         pytest.param("#" * 1_000_001, "too large", id="large"),
     ],
 )

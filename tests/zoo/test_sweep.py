@@ -10,8 +10,11 @@ import pandas as pd
 import pytest
 import torch as th
 
-from sb3_silfd import SILfD
+from sb3_silfd import Demonstrations, SILfD
+from sb3_silfd.data.readers.minari import write_minari
+from sb3_silfd.zoo.figures import plot_curves
 from sb3_silfd.zoo.launch import selected
+from sb3_silfd.zoo.results import read_results, read_runs, run_rows, write_results
 from sb3_silfd.zoo.sweep_file import read_sweep
 
 SWEEP = """
@@ -89,6 +92,37 @@ def test_expansion_and_precedence():
     assert [runs[number].settings["demos"] for number in (3, 4, 7)] == [{"n_useless": 9}, "a/mine.npz", None]
 
 
+def test_names_stay_text():
+    names = ["no", "null", "0.10", "0.1", "007", "1e3", "1:30", "2024-01-01", "=1+1", "+ bonus", "_a", "NA", "é"]
+    lines = "".join(f"  {name}: {{algo: dqfd}}\n" for name in names)
+    runs = expand(f"envs: SILfD/Chain-v0\nseeds: 1\nmethods:\n{lines}demos: {{<<: {{off: {{}}}}, 1.50: {{}}}}")
+    assert [run.labels[::2] for run in runs] == [(name, demos) for name in names for demos in ("off", "1.50")]
+
+    curve = {"curve": [{"timesteps": step, "seconds": step, "return": 1} for step in (1, 2)]}
+    labels = [dict(zip(("method", "env", "demos", "seed"), run.labels, strict=True)) for run in runs]
+    write_results(Path("results.csv"), [row for one in labels for row in run_rows(one, {}, curve)])
+    assert list(read_runs(Path("results.csv"))) == [run.labels for run in runs]
+    assert not pd.read_csv("results.csv", dtype=str)["method"].str.match("[=+]").any()  # a spreadsheet would run those
+    legend = plot_curves(read_results("results.csv")).legends[0]
+    assert [text.get_text().strip() for text in legend.get_texts()] == names
+
+
+def test_all_data_decides_a_runs_name_wherever_it_lies(demo_file, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
+    Path("linked").mkdir()
+    Path("folder").mkdir()
+    Path("folder/inside").symlink_to(Path("linked").absolute())
+
+    def names(pay):
+        shutil.rmtree("minari", ignore_errors=True)
+        write_minari(Demonstrations.load(demo_file(name="linked/a.npz", pay=pay)), "pick/mine-v0")
+        Path("prices.csv").write_text(str(pay))
+        methods = "{a: {algo: bc, demos: pick/mine-v0}, b: {algo: bc, demos: folder}, ppo: {env_kwargs: {table: prices.csv}}}"
+        return {run.name for run in expand(f"{{envs: Pick-v0, seeds: 1, methods: {methods}}}")}
+
+    assert names(1.0) == names(1.0) and not names(1.0) & names(2.0)
+
+
 def test_quoted_counts_are_numbers():
     Path("sweep.yml").write_text("{envs: CartPole-v1, methods: ppo, seeds: '2', eval_episodes: '3'}")
     assert [(run.seed, run.eval_episodes) for run in read_sweep("sweep.yml")] == [(0, 3), (1, 3)]
@@ -120,7 +154,7 @@ def test_a_run_is_named_by_what_decides_its_result(demo_file):
         ("envs: Pick-v0", "envs: Pick-v9", "Did you mean 'Pick-v0'"),
         ("n_epochs", "n_epoch", "PPO on Pick-v0: Unknown key 'n_epoch'"),
         ("  PPO:", "  Baseline:", "Unknown algorithm 'baseline'"),
-        ("  PPO:", "  =1+1: {algo: ppo}", "not a name"),
+        ("  PPO:", "  '': {algo: ppo}", "is blank"),
         ("  PPO:", "  PPO: {envs: CartPole-v1}", "CartPole-v1"),
         ("good: demos.npz", "n_useless: 3", "needs a name"),
         ("good: demos.npz", "good:", "no source"),

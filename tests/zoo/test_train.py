@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 import torch as th
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import ResultsWriter
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_silfd import SILfD
@@ -68,7 +70,7 @@ def test_masks_reach_evaluation_and_enjoy(cli, demo_file, quick, algo, base):
 def test_ctrl_c_saves_and_the_run_resumes_without_its_demo_file(cli, demo_file, quick):
     interrupt = "callback:\"{'zoo_envs.Interrupt': dict(at=40)}\""
     out = cli(f"train --env Pick-v0 --demos {demo_file()} -n 99999 -params {quick['silfd']} normalize:true {interrupt}").out
-    assert f"Stopped at 40 timesteps. Resume with: -i {model_path()}" in out
+    assert "Stopped at 40 timesteps" in out and f"-i {model_path()}" in out
     os.remove("demos.npz")
     frozen = "learning_rate:0.0 sil_kwargs:'dict(update_ratio=0)'"
     cli(f"train --env Pick-v0 -i {model_path()} -n 16 -params callback:None {frozen}")
@@ -186,6 +188,20 @@ def test_a_mistake_gives_one_line_and_leaves_no_run_folder(cli, demo_file, line,
     demo_file()
     assert len(cli(line, fails=message).err.splitlines()) == 1
     assert not list(Path().glob("logs/*/*"))
+
+
+def test_a_failed_runs_files_are_closed_before_they_are_removed(cli, demo_file, monkeypatch):
+    """Windows removes no file that is open."""
+    opened, remove, create = [], shutil.rmtree, ResultsWriter.__init__
+
+    def remove_if_closed(path, **kwargs):
+        assert all(writer.file_handler.closed for writer in opened)
+        remove(path, **kwargs)
+
+    monkeypatch.setattr(ResultsWriter, "__init__", lambda self, *args, **kw: opened.append(self) or create(self, *args, **kw))
+    monkeypatch.setattr(shutil, "rmtree", remove_if_closed)
+    cli(f"train --env Pick-v0 --demos {demo_file()} -params sil_kwargs:'dict(fad=0)'", fails="fad")
+    assert opened and not list(Path().glob("logs/*/*"))
 
 
 def test_help_imports_no_torch():

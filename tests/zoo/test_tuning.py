@@ -99,6 +99,13 @@ def test_bad_demos_stop_the_study_before_it_opens(cli, demo_file):
     assert not Path("logs").exists()
 
 
+def test_a_journal_needs_no_symbolic_links(monkeypatch):
+    """Windows lets few users make them."""
+    monkeypatch.delattr(os, "symlink")
+    optuna.create_study(storage=open_storage("a.log"), study_name="s")
+    assert only_study("a.log").study_name == "s"
+
+
 @pytest.fixture
 def postgres():
     """The URL of a new PostgreSQL server that listens on loopback only."""

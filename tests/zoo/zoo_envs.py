@@ -50,16 +50,34 @@ def record(env_id, n_episodes):
 
 
 class Interrupt(BaseCallback):
-    """Press Ctrl-C at a timestep."""
+    """Press Ctrl-C at a timestep, or send another signal."""
 
-    def __init__(self, at=1):
+    def __init__(self, at=1, number=signal.SIGINT):
         super().__init__()
-        self.at = at
+        self.at, self.number = at, number
 
     def _on_step(self):
         if self.num_timesteps == self.at:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(self.number)
         return True
+
+
+class RaiseOnce(BaseCallback):
+    """Fail at the twelfth timestep, the first time that any process gets there."""
+
+    def _on_step(self):
+        if self.num_timesteps == 12 and not os.path.exists("failed"):
+            open("failed", "w").close()
+            self.fail()
+        return True
+
+    def fail(self):
+        raise ValueError("a bug of the user's")
+
+
+class KillOnce(RaiseOnce):
+    def fail(self):
+        signal.raise_signal(signal.SIGKILL)
 
 
 class Die(BaseCallback):
@@ -100,4 +118,4 @@ for name, kwargs in {
     "PickImage": {"kind": "image"},
     "PickMasked": {"masked": True},
 }.items():
-    gym.register(f"{name}-v0", Pick, kwargs=kwargs)
+    gym.register(f"{name}-v0", "zoo_envs:Pick", kwargs=kwargs)

@@ -84,7 +84,7 @@ def batched(venv: VecEnv) -> VecEnv:
 
     :param venv: Pommerman environments that have not been reset yet
     """
-    if type(venv) is not DummyVecEnv or not all(_is_plain_pommerman(env) for env in venv.envs):
+    if not isinstance(venv, DummyVecEnv) or not all(_is_plain_pommerman(env) for env in venv.envs):
         return venv
     first, spec = venv.envs[0], venv.envs[0].unwrapped.spec
     if spec is None or not isinstance(first, Monitor) or any(env.unwrapped.spec != spec for env in venv.envs):
