@@ -29,6 +29,7 @@ from sb3_silfd.zoo.evaluation import CurveCallback
 from sb3_silfd.zoo.identity import demos_fingerprint
 from sb3_silfd.zoo.launch import substituted
 from sb3_silfd.zoo.results import versions
+from sb3_silfd.zoo.saved_models import own_statistics_path
 
 #: Keeps the starts that choose a run's best model apart from those of ``sb3-silfd evaluate`` with the same seed
 EVAL_SEED_OFFSET = 1_000_000
@@ -45,6 +46,16 @@ def _default_policy(algo: str, space: spaces.Space) -> str:
 def _has_pictures(space: spaces.Space) -> bool:
     parts = space.spaces.values() if isinstance(space, spaces.Dict) else [space]
     return any(len(part.shape or ()) >= 3 for part in parts)
+
+
+class _SaveStatistics(SaveVecNormalizeCallback):
+    """Gives each model of ``--save-freq`` its own copy too, since the run's statistics go on changing."""
+
+    def _on_step(self) -> bool:
+        if self.n_calls % self.save_freq == 0 and (normalizer := self.model.get_vec_normalize_env()) is not None:
+            model = Path(self.save_path).with_name(f"rl_model_{self.num_timesteps}_steps.zip")
+            normalizer.save(str(own_statistics_path(model)))
+        return super()._on_step()
 
 
 class Experiment(Manager):
@@ -110,9 +121,8 @@ class Experiment(Manager):
             th.set_num_threads(1)  # small networks lose more to synchronising threads than they gain
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
-        with substituted(
-            self, "seed", episode_seeds(self.evaluation_seed + EVAL_SEED_OFFSET, 1)[0] if eval_env else self.seed
-        ):
+        seed = episode_seeds(self.evaluation_seed + EVAL_SEED_OFFSET, 1)[0] if eval_env else self.seed
+        with substituted(self, "seed", seed):
             self._envs.append(super().create_envs(n_envs, eval_env, no_log))
         return self._envs[-1]
 
@@ -120,7 +130,7 @@ class Experiment(Manager):
         with substituted(self, "eval_freq", -1):
             super().create_callbacks()
         if self.save_freq > 0:  # a checkpoint is of no use without the statistics that its inputs were scaled by
-            self.callbacks.append(SaveVecNormalizeCallback(save_freq=self.save_freq, save_path=self.params_path))
+            self.callbacks.append(_SaveStatistics(save_freq=self.save_freq, save_path=self.params_path))
         if self.eval_freq > 0:
             self.evaluation = CurveCallback(
                 self.create_envs(self.n_eval_envs, eval_env=True),

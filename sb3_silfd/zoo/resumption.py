@@ -74,6 +74,10 @@ class Resumption(Training):
         if self.checkpoint:
             # With the run's own seed, every restart would replay the starts of its first episodes
             model.set_random_seed(int(np.random.default_rng([self.seed, done]).integers(2**31)))
-            if self.evaluation is not None:
+        if self.evaluation is not None:
+            if self.checkpoint:
                 self.checkpoint.restore(self.evaluation)
+            if (path := self.folder.path / "evaluations.npz").is_file():  # the best model may be younger than the checkpoint
+                with np.load(path) as evaluations:
+                    self.evaluation.best_mean_reward = max(self.evaluation.best_mean_reward, *evaluations["results"].mean(1))
         self.train(model, done)

@@ -24,6 +24,7 @@ from sb3_silfd.zoo.evaluation import CurveCallback
 from sb3_silfd.zoo.experiment import Experiment
 from sb3_silfd.zoo.identity import by_content, demos_fingerprint, fingerprint, is_same
 from sb3_silfd.zoo.results import FILE_NAME, run_rows, write_results
+from sb3_silfd.zoo.saved_models import use_own_statistics
 
 #: What a run that starts from a saved model keeps, with the value of each when it is not written
 _FIXED = {"base": "ppo", "preset": "default", "normalize": False, "policy": None, "policy_kwargs": None, "frame_stack": None}
@@ -132,6 +133,7 @@ class Training(Experiment):
         statistics = self.origin.params / STATISTICS_NAME
         if self.normalize and not statistics.is_file():
             raise FileNotFoundError(f"The run is normalised, and cannot go on without {statistics}")
+        use_own_statistics(env, Path(self.trained_agent))
         if self.algo not in ALGORITHMS:
             return super().load_trained_agent(keywords, env)
         # The model has its own settings, some converted by its constructor. `load` would overwrite them unchecked.

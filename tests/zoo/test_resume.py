@@ -61,10 +61,12 @@ def test_a_killed_run_loses_one_interval_at_most(cli, demo_file, quick):
     assert process.exitcode == -signal.SIGKILL
     assert [path.name for path in RUN.glob("checkpoint*")] == ["checkpoint_000000011"]
     (RUN / ".partial-killed" / "checkpoint_000000012").mkdir(parents=True)
+    np.savez(RUN / "evaluations.npz", results=[[99.0]])  # as if evaluated between the checkpoint and the kill
+    (RUN / "best_model.zip").write_text("the best")
 
     os.remove("demos.npz")
     assert "at 11 of 32" in cli("train --env Pick-v0 --resume").out
-    assert not list(RUN.rglob(".partial*"))
+    assert not list(RUN.rglob(".partial*")) and (RUN / "best_model.zip").read_text() == "the best"
     assert len(load_results(str(RUN))) == 2 + 32 // 5  # the episodes before the kill are still logged
     assert buffered_returns(1)[0] == [5] * 4
 

@@ -101,8 +101,13 @@ def test_the_same_command_resumes_from_a_checkpoint_after_a_crash(cli, demo_file
     params = f"{quick['silfd']} normalize:true policy:MlpPolicy policy_kwargs:'dict(net_arch=[8])' base:ppo"
     command = f"train --env Pick-v0 --demos {demo_file()} -n 16 --save-freq 1 -params {params}"
     cli(f"{command} callback:\"{{'zoo_envs.Raise': dict(at=3)}}\"", fails="a bug of the user's")
-    resume = f"{command} callback:None -i logs/silfd/Pick-v0_1/rl_model_2_steps.zip"
-    assert "Loading saved VecNormalize" in cli(resume).out
+    resume = f"{command} callback:None -i logs/silfd/Pick-v0_1/rl_model_1_steps.zip"
+    cli(f"{resume} --save-freq -1")
+    own, after = (
+        VecNormalize.load(f"logs/silfd/{name}.pkl", make_vec_env("Pick-v0")).obs_rms.count
+        for name in ("Pick-v0_1/rl_model_1_steps_vecnormalize", "Pick-v0_2/Pick-v0/vecnormalize")
+    )
+    assert after == pytest.approx(own + 17)  # a reset and 16 steps, on top of the statistics that this model had
     os.remove("logs/silfd/Pick-v0_1/Pick-v0/vecnormalize.pkl")
     cli(resume, fails="vecnormalize.pkl")
 
