@@ -294,6 +294,34 @@ def test_the_second_seat_sees_the_board_turned():
 
 
 @pytest.mark.parametrize(
+    "variant, seat, axes, cell, direction, action",
+    [
+        (FREE_FOR_ALL, 1, 0, (9, 3), LEFT, DOWN),
+        (FREE_FOR_ALL, 2, (0, 1), (9, 7), RIGHT, DOWN),
+        (FREE_FOR_ALL, 3, 1, (1, 7), RIGHT, UP),
+        (TWO_AGENTS, 1, (0, 1), (9, 7), RIGHT, DOWN),
+    ],
+)
+def test_every_seat_sees_the_board_as_from_the_first(variant, seat, axes, cell, direction, action):
+    first, other, spy = new_game(variant, 0), new_game(variant, 0), Spy()
+    as_square(other.terrain, 11)[:] = np.flip(as_square(first.terrain, 11), axes)
+    add_bomb(first, cell_at(1, 3), 2, 2, LEFT, 0)
+    add_bomb(other, cell_at(*cell), 2, 2, direction, 0)
+    assert PolicyAgent(spy).act(observe(other, seat)) == action
+    np.testing.assert_equal([spy.features, spy.mask], [encoding.features_of(first), encoding.mask_of(first)])
+
+
+def test_the_second_of_four_keeps_its_view_when_two_have_died():
+    spy, game = Spy(), new_game(FREE_FOR_ALL, 0)
+    spy.predict = lambda *args, **kwargs: (np.array(RIGHT), None)
+    agent = PolicyAgent(spy)
+    assert agent.act(observe(game, 1)) == RIGHT
+    game.alive[2:], game.step_count = False, 50
+    assert agent.act(observe(game, 1)) == RIGHT
+    assert agent.act(observe(new_game(TWO_AGENTS, 0), 1)) == LEFT
+
+
+@pytest.mark.parametrize(
     "change, message",
     [
         ({"board": np.full((8, 8), FOG)}, "fog"),

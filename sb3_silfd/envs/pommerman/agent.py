@@ -10,15 +10,17 @@ from sb3_silfd.envs.pommerman.encoding import N_FEATURES, features_of, mask_of
 from sb3_silfd.envs.pommerman.observation import game_seen
 from sb3_silfd.envs.pommerman.state import AGENT, DOWN, LAY, LEFT, RIGHT, STAY, UP
 
-# Each action or direction after half a turn of the board
-_TURNED = np.array([STAY, DOWN, UP, RIGHT, LEFT, LAY])
+# For each corner of a four-player game, the axes along which the board is mirrored to bring it to the upper left
+_AXES = ((), (0,), (0, 1), (1,))
+# Each action or direction after mirroring along an axis
+_MIRRORED = np.array([STAY, DOWN, UP, LEFT, RIGHT, LAY]), np.array([STAY, UP, DOWN, RIGHT, LEFT, LAY])
 
 
 class PolicyAgent:
     """
     An agent with the official ``act(obs, action_space)``. List it before ``pommerman.agents.BaseAgent`` in a subclass.
 
-    Training always starts in the upper left corner, so in any seat but the first the policy sees the board turned by half.
+    Training always starts in the upper left corner, so the policy sees the board mirrored as if it had started there.
 
     :param model: A model or policy with SB3's ``predict``, trained on a Pommerman task without observation wrappers.
         A maskable one is given action masks.
@@ -32,6 +34,7 @@ class PolicyAgent:
         self.model = model
         self.use_masks = isinstance(getattr(model, "policy", model), MaskableActorCriticPolicy)
         self.deterministic = deterministic
+        self._four_players = False
 
     def act(self, obs: Mapping[str, Any], action_space: Any = None) -> int:
         """
@@ -41,18 +44,27 @@ class PolicyAgent:
         :param action_space: Unused; the official engine passes it
         """
         game = game_seen(obs)
-        seat = np.asarray(obs["board"])[tuple(obs["position"])]
-        if seat < AGENT:  # Dead agents have left the board.
+        seat = np.asarray(obs["board"])[tuple(obs["position"])] - np.int64(AGENT)
+        if seat < 0:  # Dead agents have left the board.
             return STAY
-        if seat != AGENT:
-            game = game_seen(_turn(obs))
+        # Of two players the second starts opposite the first. Once two of four have died, no observation tells them apart.
+        self._four_players = max(obs["alive"]) > AGENT + 1 or (self._four_players and obs["step_count"] > 0)
+        axes = _AXES[seat if self._four_players else 2 * seat]
+        if axes:
+            game = game_seen(_mirrored_view(obs, axes))
         masks = {"action_masks": mask_of(game)} if self.use_masks else {}
         action, _ = self.model.predict(features_of(game), deterministic=self.deterministic, **masks)
-        return int(action if seat == AGENT else _TURNED[action])
+        return int(_mirrored(action, axes))
 
 
-def _turn(obs: Mapping[str, Any]) -> dict[str, Any]:
-    turned = {key: np.flip(obs[key]) for key in ("board", "bomb_life", "bomb_blast_strength", "flame_life")}
-    directions = _TURNED[np.flip(obs["bomb_moving_direction"]).astype(int)]
-    position = [len(obs["board"]) - 1 - index for index in obs["position"]]
-    return {**obs, **turned, "bomb_moving_direction": directions, "position": position}
+def _mirrored(directions: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    for axis in axes:
+        directions = _MIRRORED[axis][directions]
+    return directions
+
+
+def _mirrored_view(obs: Mapping[str, Any], axes: tuple[int, ...]) -> dict[str, Any]:
+    maps = {key: np.flip(obs[key], axes) for key in ("board", "bomb_life", "bomb_blast_strength", "flame_life")}
+    directions = _mirrored(np.flip(obs["bomb_moving_direction"], axes).astype(int), axes)
+    position = [len(obs["board"]) - 1 - index if axis in axes else index for axis, index in enumerate(obs["position"])]
+    return {**obs, **maps, "bomb_moving_direction": directions, "position": position}
