@@ -1,120 +1,79 @@
-"""Runs sb3_silfd and its peers in turn on the same cores, and prints the median ratios."""
+"""Times sb3_silfd and its baselines in turn on the same cores. Rows that the results file has already are skipped."""
 
 import argparse
-import json
+import multiprocessing
 import os
 import re
-import subprocess
-import sys
-from collections.abc import Callable
-from functools import partial
+import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 
-import torch as th
-from stable_baselines3 import A2C
+import pandas as pd
 
-from benchmarks.speed_buffer import memory, sampling, scaling
-from benchmarks.speed_command import command
-from benchmarks.speed_imitation import cloning, decision_transformer, online
-from benchmarks.speed_off_policy import CLONING, IMAGES, off_policy
-from benchmarks.speed_timing import Figure, Stopwatch
-from benchmarks.speed_training import ReachEnv, fast_path, silfd
-from sb3_silfd import DDPGfD, DQfD
+from benchmarks.speed_races import RACES, Race, Run
 from sb3_silfd.utils.files import atomic_write
 
-
-def imports(watch: Stopwatch) -> list[Figure]:
-    """CPU seconds that a statement takes in a fresh interpreter."""
-
-    def seconds(statement: str, seed: int) -> float:
-        program = f"import time; start = time.process_time(); {statement}; print(time.process_time() - start)"
-        return float(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout)
-
-    peer, targets = "import stable_baselines3", {"import sb3_silfd": 0.3, "from sb3_silfd import SILfD": None}
-    times = watch.in_turn({statement: partial(seconds, statement) for statement in (*targets, peer)})
-    theirs = median(times[peer])
-    return [
-        Figure(
-            f"`{statement}`, s",
-            median(times[statement]),
-            f"`{peer}`",
-            theirs,
-            median(times[statement]) - theirs,
-            " s more",
-            most=most,
-        )
-        for statement, most in targets.items()
-    ]
+RESULTS = Path(__file__).parent / "results" / "speed.csv"
+MAX_ROUNDS = 3
+#: No further round of a row starts after this long
+MAX_SECONDS = 15
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-_ONE_ENV = {"n_envs": 1, "steps": 8192, "targets": {"SB3": 2.5, "SBX": 2}}
-_MANY_ENVS = {"n_envs": 16, "steps": 32_768, "targets": {"SB3": 2, "SBX": 1.5}, "n_steps": 256, "batch_size": 256}
-_A2C = {"n_envs": 1, "steps": 4000, "targets": {"SB3": 2}, "base": A2C}
-_CHEETAH = {"n_envs": 8, "steps": 24_576, "targets": {"SB3": 2}, "n_steps": 256, "batch_size": 256}
-_IMAGES = {"n_envs": 4, "steps": 1024, "targets": {"SB3": 0.85}, "policy": "CnnPolicy", "n_steps": 64}
-_SMALL, _LARGE = {"width": 64, "n_demos": 10}, {"width": 512, "n_demos": 5000}
+def measure(race: Race, scale: float) -> dict[str, str | float]:
+    """A row of the results: the medians of the rounds."""
+    # On one core, CPU time is what the wall clock would show on an idle machine
+    clock = time.perf_counter if race.all_cores else time.process_time
 
-ROWS: dict[str, Callable[[Stopwatch], list[Figure]]] = {
-    "CartPole, 1 env": partial(silfd, env_id="CartPole-v1", **_ONE_ENV),
-    "Pendulum, 1 env": partial(silfd, env_id="Pendulum-v1", **_ONE_ENV),
-    "CartPole, 16 envs": partial(silfd, env_id="CartPole-v1", **_MANY_ENVS),
-    "Pendulum, 16 envs": partial(silfd, env_id="Pendulum-v1", **_MANY_ENVS),
-    "CartPole, A2C": partial(silfd, env_id="CartPole-v1", **_A2C),
-    "Pendulum, A2C": partial(silfd, env_id="Pendulum-v1", **_A2C),
-    "Sparse cheetah, 8 envs": partial(silfd, env_id="SILfD/CheetahRunSparse-v0", **_CHEETAH),
-    "Images, CnnPolicy": partial(silfd, env_id=ReachEnv, **_IMAGES),
-    "Fast path alone, 64x64": partial(fast_path, width=64, steps=4096),
-    "Fast path alone, 256x256": partial(fast_path, width=256, steps=2048),
-    "Fast path alone, 1024x1024": partial(fast_path, width=1024, steps=512),
-    "Sample and update 256 of 1M": sampling,
-    "SIL with a buffer of 10M": scaling,
-    "Buffer memory": memory,
-    "Import": imports,
-    "BC, small": partial(cloning, steps=500, **_SMALL),
-    "BC, large": partial(cloning, steps=200, **_LARGE),
-    "Decision Transformer, small": partial(decision_transformer, steps=50, width=64, n_layers=2, n_demos=10),
-    "Decision Transformer, large": partial(decision_transformer, steps=15, width=128, n_layers=3, n_demos=5000),
-    "Online imitation, small": partial(online, steps=8192, bc_steps=500, **_SMALL),
-    "Online imitation, large": partial(online, steps=2048, bc_steps=200, **_LARGE),
-    "DQfD, 64x64": partial(off_policy, algorithm=DQfD, net_arch=[64, 64], batch_size=64, steps=1000),
-    "DQfD, 256x256": partial(off_policy, algorithm=DQfD, net_arch=[256, 256], batch_size=128, steps=600),
-    "DQfD, images": partial(off_policy, algorithm=DQfD, net_arch=[], batch_size=32, steps=24, task=IMAGES),
-    "DDPGfD, 64x64": partial(off_policy, algorithm=DDPGfD, net_arch=[64, 64], batch_size=128, steps=200),
-    "DDPGfD with cloning, 64x64": partial(
-        off_policy, algorithm=DDPGfD, net_arch=[64, 64], batch_size=128, steps=200, **CLONING
-    ),
-    "DDPGfD, 400x300": partial(off_policy, algorithm=DDPGfD, net_arch=[400, 300], batch_size=256, steps=50),
-    "Command, small": partial(command, **_SMALL),
-    "Command, large": partial(command, **_LARGE),
-}
+    def timed(run: Run, steps: int, seed: int) -> tuple[int, float]:
+        start = clock()
+        return run(max(int(steps * scale), 64), seed), clock() - start
+
+    ours, theirs = race.prepare()
+    # Short runs finish the imports and compile the kernels
+    timed(ours, min(race.baseline_steps, race.steps // 16), 0), timed(theirs, 1, 0)
+    rounds, start = [], clock()
+    while len(rounds) < MAX_ROUNDS and clock() - start < MAX_SECONDS:
+        steps, seconds = timed(ours, race.steps, len(rounds))
+        baseline_steps, baseline_seconds = timed(theirs, race.baseline_steps, len(rounds))
+        rate, baseline_rate = steps / seconds, baseline_steps / baseline_seconds
+        rounds.append((seconds, rate, baseline_rate, rate / baseline_rate))
+    names = ("seconds", "steps_per_second", "baseline_steps_per_second", "speedup")
+    medians = {name: round(median(values), 2) for name, values in zip(names, zip(*rounds, strict=True), strict=True)}
+    return {"work": race.name, "baseline": race.baseline, "steps": steps, "rounds": len(rounds), **medians}
+
+
+def measure_in_new_process(race: Race, scale: float) -> dict[str, str | float]:
+    """The libraries size their thread pools on import, by the cores and variables that the process inherits."""
+    for name in THREAD_VARIABLES:
+        os.environ.pop(name, None)
+    if not race.all_cores:
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores if race.all_cores else {max(cores)})
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(measure, race, scale).result()
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__, epilog=f"Rows: {'; '.join(ROWS)}")
-    parser.add_argument("pattern", nargs="?", default="", help="run only the rows that match this regular expression")
-    parser.add_argument("--cores", type=int, default=1, help="cores, and torch threads, for every contestant")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the length of the training runs")
-    parser.add_argument("--folder", type=Path, default=Path(__file__).parent / "runs", help="finished rows; delete to redo")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only the rows that match this regular expression")
+    parser.add_argument("--rerun", action="store_true", help="measure those rows even if they have results")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the length of each run")
+    parser.add_argument("-o", "--output", type=Path, default=RESULTS, help="the results file")
     args = parser.parse_args()
-    watch = Stopwatch(args.cores, args.repeats, args.scale)
-    th.set_num_threads(args.cores)
-    # JAX is imported later and sizes its thread pools by this. Only Linux has it.
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-args.cores :])
 
-    print("| Row | Measure | Ours | Peer | Theirs | Result | Target |\n|---|---|---|---|---|---|---|")
-    for title, measure in ROWS.items():
-        if re.search(args.pattern, title):
-            name = re.sub(r"\W+", "_", f"{title} {args.cores} {args.repeats} {args.scale}")
-            path = args.folder / "speed" / f"{name}.json"
-            if not path.exists():
-                figures = json.dumps(measure(watch))
-                with atomic_write(path) as file:
-                    file.write(figures.encode())
-            for fields in json.loads(path.read_text()):
-                print(f"| {title} | {' | '.join(Figure(*fields).cells())} |", flush=True)
+    rows = {row["work"]: row for row in pd.read_csv(args.output).to_dict("records")} if args.output.exists() else {}
+    for race in RACES:
+        if re.search(args.pattern, race.name) and (args.rerun or race.name not in rows):
+            rows[race.name] = row = measure_in_new_process(race, args.scale)
+            print(f"{race.name}: {row['steps_per_second']:,.0f} steps/s, {row['speedup']}x {race.baseline}", flush=True)
+            with atomic_write(args.output) as file:
+                pd.DataFrame([rows[race.name] for race in RACES if race.name in rows]).to_csv(file, index=False)
 
 
 if __name__ == "__main__":

@@ -55,6 +55,7 @@ class Features:
     """What the features extractor of ``model`` gives for a batch of observations, as arrays or tensors."""
 
     def __init__(self, model: BaseModel):
+        assert model.features_extractor is not None
         self._extract = _in_numpy(model.features_extractor)
         self._preprocess = _preprocessor(model.observation_space, model.normalize_images)
         self.n_features = model.features_extractor.features_dim

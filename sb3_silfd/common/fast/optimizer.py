@@ -26,7 +26,7 @@ def _clip_norm(grads: np.ndarray, max_norm: float) -> None:
         block, block_total = grads[start : start + _SUMMED_AT_ONCE], _ZERO
         for i in range(len(block)):
             block_total += block[i] * block[i]
-        total += block_total
+        total += float(block_total)
     factor = np.float32(max_norm / (np.sqrt(total) + 1e-6))
     if not factor >= 1:
         for i in range(len(grads)):

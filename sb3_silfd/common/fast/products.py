@@ -25,7 +25,8 @@ kernel = njit(fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
 #: In floats. Vector loads are fastest from a 64-byte boundary, and BLAS may round differently off it.
 ALIGNMENT = 16
 
-_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+_CHOSEN_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = (get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES).split(",")
 #: Whether the CPU multiplies bfloat16 numbers natively
 HAS_BFLOAT16 = "+avx512bf16" in _FEATURES
 # Only on AMD's CPUs, which alone have SSE4a, is the vector instruction for that faster than float32's

@@ -60,10 +60,9 @@ class PolicyTrainer:
         given = {} if masks is None else {"action_masks": masks}
         values, log_probs, entropies = policy.evaluate_actions(obs_as_tensor(obs, device), tensor, **given)  # type: ignore[operator]
         if len(self._bounds) and not policy.squash_output:
-            gaussian = policy.action_dist.distribution  # type: ignore[union-attr]
-            log_probs = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, tensor, *tensor.new_tensor(self._bounds)).sum(
-                1
-            )  # type: ignore[union-attr, arg-type]
+            gaussian: th.distributions.Normal = policy.action_dist.distribution  # type: ignore[union-attr, assignment]
+            low, high = tensor.new_tensor(self._bounds)
+            log_probs = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, tensor, low, high).sum(1)
         outputs = [values.flatten()[: None if critic else 0], log_probs, -log_probs if entropies is None else entropies]
 
         def backward(*grads: Gradient) -> None:
