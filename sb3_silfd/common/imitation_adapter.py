@@ -52,8 +52,9 @@ class _Student(nn.Module):
     The trainer passes on observations and actions only, so each batch's masks wait here for it to be evaluated.
     """
 
-    def __init__(self, policy: Policy, sampler: DemoSampler, view: EnvView, batch_size: int):
+    def __init__(self, policy: Policy, sampler: DemoSampler, view: EnvView, batch_size: int, has_l2: bool):
         super().__init__()
+        self.has_l2 = has_l2
         self.policy, self.sampler, self.view, self.batch_size = policy, sampler, view, batch_size
         self.observation_space, self.action_space, self.device = policy.observation_space, policy.action_space, policy.device
         self.action_masks: th.Tensor | None = None
@@ -72,7 +73,8 @@ class _Student(nn.Module):
             }
 
     def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
-        return self.policy.parameters(recurse)
+        # The trainer reads them only for their norm, which it differentiates even at a weight of 0
+        return self.policy.parameters(recurse) if self.has_l2 else iter([nn.Parameter(th.zeros(()), requires_grad=False)])
 
     def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         return evaluate_executed_actions(self.policy, obs, actions, self.action_masks)
@@ -104,7 +106,7 @@ class Cloner:
         self.policy, self.optimizer = policy, optimizer
         if ent_coef is None:
             ent_coef = BOX_ENT_COEF if isinstance(policy.action_space, spaces.Box) else DISCRETE_ENT_COEF
-        student = _Student(policy, sampler, view, batch_size)
+        student = _Student(policy, sampler, view, batch_size, l2_coef > 0)
         self._trainer = require_imitation().BC(
             observation_space=policy.observation_space,
             action_space=policy.action_space,
