@@ -33,7 +33,7 @@ def stack_of(n_inputs: int | None, body: nn.Module, *head: nn.Module) -> Stack:
     while modules:
         linear = modules.pop(0)
         if type(linear) is not nn.Linear:
-            raise NoKernel(f"the network has a {type(linear).__name__}; the kernels take Linear, LayerNorm and ReLU or Tanh")
+            raise NoKernel(f"the kernels take Linear, LayerNorm and ReLU or Tanh, not {type(linear).__name__}")
         parameters, width = [linear.weight, linear.bias], len(linear.weight)
         if modules and type(modules[0]) is nn.LayerNorm and modules[0].eps == kernels.LAYER_NORM_EPS:
             norm = modules.pop(0)

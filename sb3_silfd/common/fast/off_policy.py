@@ -53,9 +53,12 @@ def _stacks(module: Any) -> list[Stack]:
 
 
 @kernel
-def _add_pull(target: np.ndarray, weights: np.ndarray, center: np.float32, factor: np.float32) -> None:
-    for i in range(len(target)):
-        target[i] += factor * (weights[i] - center)
+def _add_pull(grads: np.ndarray, weights: np.ndarray, starts: np.ndarray, reached: np.ndarray, factor: np.float32) -> None:
+    """The gradient of the L2 term."""
+    for index in range(len(reached)):
+        if reached[index]:
+            for i in range(np.uint64(starts[index]), np.uint64(starts[index + 1])):
+                grads[i] += factor * (weights[i] - np.float32(L2_CENTER))
 
 
 class FusedNetwork:
@@ -71,6 +74,8 @@ class FusedNetwork:
         #: Stands for all the weights in autograd's graph. A backward pass that asks for it adds to ``grads``.
         self.leaf = nn.Parameter(th.from_numpy(self.flat.weights))
         self.grads: np.ndarray | None = None
+        #: The parameters that such passes have reached
+        self.reached = np.zeros(len(self.flat.parameters), np.bool_)
         self._features, self._towers = Features(module), [Tower(stack, self.flat) for stack in _stacks(module)]
         self._mixed_precision = mixed_precision
 
@@ -93,16 +98,21 @@ class FusedNetwork:
             return tuple(th.from_numpy(tower.infer(inputs, self._mixed_precision)) for tower in towers)
         outputs, backwards = zip(*(tower(inputs, self._mixed_precision) for tower in towers), strict=True)
         differentiated = [actions] if actions is not None and actions.requires_grad else []
-        return Node.apply(outputs, partial(self._gradient, backwards, bool(differentiated)), self.leaf, *differentiated)
+        return Node.apply(
+            outputs, partial(self._gradient, towers, backwards, bool(differentiated)), self.leaf, *differentiated
+        )
 
-    def _gradient(self, backwards: list[Backward], of_actions: bool, *grads: np.ndarray | None) -> list[th.Tensor | None]:
-        used = [(backward, grad) for backward, grad in zip(backwards, grads, strict=True) if grad is not None]
-        if self.grads is not None:
-            for backward, grad in used:
+    def _gradient(
+        self, towers: list[Tower], backwards: list[Backward], of_actions: bool, *grads: np.ndarray | None
+    ) -> list[th.Tensor | None]:
+        action_grad = np.float32(0)
+        for tower, backward, grad in zip(towers, backwards, grads, strict=True):
+            if grad is not None and self.grads is not None:
                 backward(grad.copy(), self.grads)
-        if not of_actions:
-            return [None]
-        return [None, th.from_numpy(sum(backward(grad.copy())[:, self._features.n_features :] for backward, grad in used))]
+                self.reached |= tower.owned
+            if grad is not None and of_actions:
+                action_grad = action_grad + backward(grad.copy())[:, self._features.n_features :]  # type: ignore[assignment]
+        return [None, th.from_numpy(action_grad)] if of_actions else [None]
 
 
 class FusedTrainable(Trainable):
@@ -116,11 +126,12 @@ class FusedTrainable(Trainable):
         if target is not None:
             self.target = FusedNetwork(target, mixed_precision)
             self._weights = [[network.leaf], [self.target.leaf]]
-        self._stepper, self._everything = FlatStepper(network.flat, optimizer), np.ones(len(network.flat.parameters), np.bool_)
+        self._stepper = FlatStepper(network.flat, optimizer)
 
     def step(self, loss: th.Tensor, l2_weight: float = 0.0, max_grad_norm: float | None = None) -> None:
         network, grads = self._network, self._stepper.grads
         grads.fill(0)
+        network.reached.fill(False)
         # Only now are the weights' gradients wanted, and not when another network's loss passes through this one
         network.grads = grads
         try:
@@ -128,8 +139,8 @@ class FusedTrainable(Trainable):
         finally:
             network.grads = None
         if l2_weight:
-            _add_pull(grads, network.flat.weights, np.float32(L2_CENTER), np.float32(2 * l2_weight))
-        self._stepper.step(self._everything, max_grad_norm)
+            _add_pull(grads, network.flat.weights, network.flat.starts, network.reached, np.float32(2 * l2_weight))
+        self._stepper.step(network.reached, max_grad_norm)
 
 
 def _optimizers(policy: Any) -> dict[str, th.optim.Optimizer]:
