@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sb3_silfd.dqfd import DQfD
     from sb3_silfd.dt import DecisionTransformer
     from sb3_silfd.pofd import POfD
+    from sb3_silfd.rlpd import RLPD
     from sb3_silfd.sil import BCSIL, SIL, SILCallback, SILfD, SILfIL
 
 __version__ = "0.1.0"
@@ -22,6 +23,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BC",
     "BCSIL",
+    "RLPD",
     "SIL",
     "DDPGfD",
     "DQfD",

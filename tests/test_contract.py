@@ -33,11 +33,12 @@ SETTINGS = {
     "DecisionTransformer": {"batch_size": 4},
     "DQfD": OFF_POLICY,
     "DDPGfD": OFF_POLICY,
+    "RLPD": {"buffer_size": 200, "batch_size": 8, "learning_starts": 8, "train_freq": 8, "gradient_steps": 2, "n_critics": 3},
 }
 OFFLINE = {"BC", "DecisionTransformer"}
 BUILT_ON_IMITATION = NEED_NO_REWARDS = {"BC", "BCSIL", "POfD", "SILfIL"}
-REFUSE_TRUSTED = {"DecisionTransformer", "DQfD", "DDPGfD"}
-ONLY_ACTION = {"DQfD": "discrete", "DDPGfD": "box"}
+REFUSE_TRUSTED = {"DecisionTransformer", "DQfD", "DDPGfD", "RLPD"}
+ONLY_ACTION = {"DQfD": "discrete", "DDPGfD": "box", "RLPD": "box"}
 
 
 def each(*, but=()):
@@ -212,7 +213,7 @@ def test_demos_as_a_file_or_as_dicts_or_with_masks(name, tmp_path):
     sources = [task.demos(1), tmp_path / "demos.npz", [{**as_dicts(task.demos(1))[0], "terminated": True}]]
     first, *others = (weights(build(name, demos=source).learn(steps(name))) for source in sources)
     assert all(first.equal(other) for other in others)
-    if name != "DDPGfD":
+    if ONLY_ACTION.get(name) != "box":
         assert_updates_weights(name, build(name, demos=Cue(masked=True).demos()))
 
 

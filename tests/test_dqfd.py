@@ -7,8 +7,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_silfd import DQfD
+from sb3_silfd.dqfd.dueling import DuelingHead
 from sb3_silfd.dqfd.losses import double_q_values, margin_losses, td_losses
 from sb3_silfd.envs import load_demos
+from tests.cue_env import Cue
 
 CHAIN = "SILfD/Chain-v0"
 
@@ -100,3 +102,20 @@ def test_rewards_overrule_a_bad_demo_once_the_margin_has_faded():
     model = DQfD("MlpPolicy", env, load_demos(env, n_good=0, n_useless=1), pretrain_steps=50, seed=0, **settings).learn(0)
     assert evaluate_policy(model, model.env, n_eval_episodes=1)[0] == 0
     assert evaluate_policy(model.learn(900), model.env, n_eval_episodes=1)[0] == 100
+
+
+def test_the_dueling_head_adds_centred_advantages_to_a_value():
+    model = DQfD("MlpPolicy", Line(), dueling=True, policy_kwargs={"net_arch": []})
+    model.q_net.load_from_vector(np.array([3, 1, 1, 2, 0, 0]))
+    # V = 3s + 1 and A = (s, 2s)
+    assert model.q_net(th.tensor([[2.0]])).tolist() == [[6, 8]]
+
+
+@pytest.mark.parametrize("obs", ["vector", "image", "dict"])
+def test_a_dueling_model_learns_the_demos_and_loads(obs, tmp_path):
+    task = Cue(obs)
+    model = DQfD(task.policy, task, task.demos(), dueling=True, pretrain_steps=20, batch_size=8, buffer_size=50, seed=0)
+    model.learn(0).save(tmp_path / "model")
+    loaded = DQfD.load(tmp_path / "model")
+    assert isinstance(loaded.q_net_target.q_net, DuelingHead)
+    assert tuple(loaded.predict(cue, deterministic=True)[0] for cue in task.cues) == task.answers

@@ -1,7 +1,8 @@
-"""What DQfD and DDPGfD share: the demonstrations' place in the replay buffer, pretraining, and drawing batches."""
+"""What the off-policy algorithms share: the demonstrations' place in the replay buffer, pretraining, and drawing batches."""
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import NatureCNN
@@ -21,23 +23,25 @@ from sb3_silfd.common.fast.vec_env import FastEnvWrapping
 from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.replay.demo_buffer import DemoReplayBuffer
 from sb3_silfd.replay.demos import FittedDemos, step_template
+from sb3_silfd.replay.hindsight import DESIRED, Hindsight, check_goal_env
 from sb3_silfd.replay.store import Rows, is_obs
 from sb3_silfd.utils.checks import as_number
 from sb3_silfd.utils.observations import Observations, map_observations, n_rows, named_arrays, take_rows
-from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
-
-#: With ``scale_rewards``, the largest discounted return seen so far counts as this much
-RETURN_SCALE = 10.0
 
 #: What an update logs, by the name under ``train/``
 Figures = dict[str, float]
 
 
 class Batch(NamedTuple):
-    """``B`` steps, normalised and on the model's device. See ``Targets`` for the last three fields."""
+    """
+    ``B`` steps, normalised and on the model's device. See ``Targets`` for the last three fields.
+
+    :param relabelled: Which steps have a goal other than the one that their action served
+    """
 
     rows: np.ndarray
     is_demo: np.ndarray
+    relabelled: np.ndarray
     weights: th.Tensor
     observations: PyTorchObs
     actions: th.Tensor
@@ -53,13 +57,17 @@ class Batch(NamedTuple):
 
 class DemoOffPolicyAlgorithm(DemoAlgorithm, FastEnvWrapping, OffPolicyAlgorithm):
     """
-    Comes before ``DQN`` or ``DDPG`` among a class's bases. The subclasses document the arguments.
+    Comes before ``DQN``, ``DDPG`` or ``SAC`` among a class's bases. The subclasses document the arguments.
 
     A subclass implements ``train`` with ``_begin_updates``, ``_draw_batch`` and ``_record_updates``.
     """
 
     replay_buffer: DemoReplayBuffer | None  # type: ignore[assignment]
     takes_trusted = False
+    #: What rewards are multiplied by for learning
+    reward_scale = 1.0
+    l2_weight = 0.0
+    pretrain_steps = 0
     # Whether the demonstrations may have changed since pretraining was last considered, and their count and total return then
     _demos_changed = True
     _known_demos: tuple[int, float] | None = None
@@ -69,39 +77,26 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, FastEnvWrapping, OffPolicyAlgorithm)
         policy: Any,
         env: Any,
         *,
-        pretrain_steps: int,
-        n_step_weight: float,
-        l2_weight: float,
-        priority_alpha: float,
-        priority_beta: ScheduleLike,
-        priority_eps: float,
-        demo_bonus: float,
         standardize: bool,
-        scale_rewards: bool,
         policy_kwargs: dict[str, Any] | None = None,
         mixed_precision: bool = True,
         **kwargs: Any,
     ):
-        for name in ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage"):
-            if kwargs.get(name):
-                raise ValueError(f"{self.algorithm_name()} has its own replay buffer, and cannot take `{name}`.")
         # A copy, since SB3 edits it
         super().__init__(policy, env, policy_kwargs=dict(policy_kwargs or {}), _init_setup_model=False, **kwargs)  # type: ignore[call-arg]
-        self.pretrain_steps = pretrain_steps
-        self.n_step_weight = n_step_weight
-        self.l2_weight = l2_weight
-        self.priority_alpha = priority_alpha
-        self.priority_beta = priority_beta
-        self.priority_eps = priority_eps
-        self.demo_bonus = demo_bonus
         self.standardize = standardize
-        self.scale_rewards = scale_rewards
         self.mixed_precision = mixed_precision
         self._pretrained = False
         self._had_demos = False
-        self._largest_return = 0.0
         self._view: EnvView | None = None
         self._cached_networks: Networks | None = None
+
+    def _start(self, demos: Any, allow_pickle: bool) -> None:
+        """End the constructor of a new model."""
+        self._choose_policy_defaults(has_demos=demos is not None)
+        self._setup_model()
+        if demos is not None:
+            self.set_demos(demos, allow_pickle)
 
     def _choose_policy_defaults(self, has_demos: bool) -> None:
         """Complete a new model's ``policy_kwargs``. A loaded model has them already."""
@@ -121,33 +116,39 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, FastEnvWrapping, OffPolicyAlgorithm)
     def _setup_model(self) -> None:
         self._check_numbers("buffer_size", "batch_size", "n_steps", kind=int, low=1)
         self._check_numbers("pretrain_steps", kind=int)
-        self._check_numbers("gamma", "n_step_weight", "l2_weight", "priority_alpha", "priority_eps", "demo_bonus")
-        if self.priority_eps == 0:
-            raise ValueError("`priority_eps` must be above 0, or a step without error is never replayed again.")
-        self._beta_schedule = make_schedule(self.priority_beta, "priority_beta", high=1)
+        self._check_numbers("gamma")
+        self._hindsight = self._read_buffer_arguments()
         # SB3 builds a buffer of its own along with the policy. Let that be a plain one of a single step.
-        settings = self.buffer_size, self.n_steps
-        self.buffer_size, self.n_steps, self.replay_buffer = 1, 1, None
+        settings = self.buffer_size, self.n_steps, self.replay_buffer_class, self.replay_buffer_kwargs
+        self.buffer_size, self.n_steps, self.replay_buffer_class, self.replay_buffer_kwargs = 1, 1, None, {}
+        self.replay_buffer = None
         super()._setup_model()
-        self.buffer_size, self.n_steps = settings
-        self.replay_buffer_class = self.replay_buffer = None
+        self.buffer_size, self.n_steps, self.replay_buffer_class, self.replay_buffer_kwargs = settings
+        self.replay_buffer = None
         if self.env is not None:
             self._ensure_buffer()
+
+    def _read_buffer_arguments(self) -> Hindsight | None:
+        if self.replay_buffer_class is HerReplayBuffer and not self.optimize_memory_usage:
+            return Hindsight.from_kwargs(self.replay_buffer_kwargs)
+        for name in ("optimize_memory_usage", "replay_buffer_class", "replay_buffer_kwargs"):
+            if getattr(self, name):
+                raise ValueError(
+                    f"{self.algorithm_name()} has its own replay buffer, and cannot take this `{name}`. "
+                    "Only replay_buffer_class=HerReplayBuffer has a meaning: it turns hindsight relabelling on."
+                )
+        return None
 
     def _ensure_buffer(self) -> DemoReplayBuffer:
         """The replay buffer. A model that was loaded without an env has none until it gets one."""
         if self.replay_buffer is None:
-            self.replay_buffer = DemoReplayBuffer(
-                self.demo_store,
-                self.buffer_size,
-                self.n_envs,
-                gamma=self.gamma,
-                alpha=self.priority_alpha,
-                eps=self.priority_eps,
-                demo_bonus=self.demo_bonus,
-                seed=self.seed,
-            )
+            if self._hindsight is not None and self.env is not None:
+                check_goal_env(self.env)
+            self.replay_buffer = self._new_buffer()
         return self.replay_buffer
+
+    def _new_buffer(self) -> DemoReplayBuffer:
+        return DemoReplayBuffer(self.demo_store, self.buffer_size, self.n_envs, gamma=self.gamma, seed=self.seed)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -276,38 +277,46 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, FastEnvWrapping, OffPolicyAlgorithm)
         replay_buffer.add(self._last_stored_obs, steps, next_obs, terminated, dones)
         self._last_obs, self._last_stored_obs = new_obs, stored_obs
 
-    @property
-    def reward_scale(self) -> float:
-        """What rewards are multiplied by for learning. Divide the network's Q-values by it to get the env's units."""
-        normalizer = self._vec_normalize_env
-        if not self.scale_rewards or self._largest_return == 0 or (normalizer is not None and normalizer.norm_reward):
-            return 1.0
-        return RETURN_SCALE / self._largest_return
-
-    def _demo_ratio(self) -> float | None:
-        """The demonstrations' share of the next batch, or None to let priorities decide."""
-        return None
-
     def _horizons(self) -> tuple[int, ...]:
         """For each target in a batch, the number of steps whose rewards it sums."""
-        return 1, self.n_steps
+        return (self.n_steps,)
+
+    def _draw_rows(self, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of a batch, and their importance weights. Half are the demonstrations', unless overridden."""
+        return self._ensure_buffer().draw(batch_size, beta=0, demo_ratio=0.5)
+
+    def _n_kept_goals(self) -> int:
+        """How many of the rows that ``_draw_rows`` last gave, from the first on, must not be relabelled."""
+        return 0
 
     def _draw_batch(self, batch_size: int) -> Batch:
-        buffer, view = self._ensure_buffer(), self._view
+        buffer, view, horizons = self._ensure_buffer(), self._view, self._horizons()
         assert view is not None, "Call learn before train"
-        self._largest_return = max(self._largest_return, buffer.largest_return)
-        rows, weights = buffer.draw(batch_size, self._beta_schedule(self._current_progress_remaining), self._demo_ratio())
-        targets = buffer.targets(rows, self._horizons(), view.normalize_reward)
+        rows, weights = self._draw_rows(batch_size)
+        normalize = self._reward_normalizer(view)
+        obs, targets, relabelled = buffer.obs(rows), buffer.targets(rows, horizons, normalize), np.zeros(len(rows), bool)
+        if self._hindsight is not None:
+            relabelled[self._n_kept_goals() :] = buffer.rng.random(len(rows) - self._n_kept_goals()) < self._hindsight.share
+        if self._hindsight is not None and relabelled.any():
+            goals, new = self._hindsight.relabel(view.env, buffer, rows[relabelled], horizons, normalize)
+            obs[DESIRED][relabelled] = goals
+            targets.returns[:, relabelled], targets.discounts[:, relabelled] = new.returns, new.discounts
+            for name, part in named_arrays(targets.next_observations).items():
+                part[np.tile(relabelled, len(horizons))] = named_arrays(new.next_observations)[name]
         return Batch(
             rows=rows,
             is_demo=buffer.is_demo(rows),
+            relabelled=relabelled,
             weights=self._to_torch(weights),
-            observations=self._to_torch(view.normalize_obs(buffer.obs(rows))),
+            observations=self._to_torch(view.normalize_obs(obs)),
             actions=self._column("action", rows),
             returns=self._to_torch(targets.returns * self.reward_scale),
             discounts=self._to_torch(targets.discounts),
             next_observations=self._to_torch(view.normalize_obs(targets.next_observations)),
         )
+
+    def _reward_normalizer(self, view: EnvView) -> Callable[[np.ndarray], np.ndarray]:
+        return view.normalize_reward
 
     def _column(self, name: str, rows: np.ndarray) -> th.Tensor:
         return self._to_torch(self._ensure_buffer().take(name, rows))
@@ -340,7 +349,6 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, FastEnvWrapping, OffPolicyAlgorithm)
     def _record_updates(self, updates: list[Figures]) -> None:
         """Log the mean of each figure, over the updates that gave it."""
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        self.logger.record("train/reward_scale", self.reward_scale)
         for name in set().union(*updates):
             self.logger.record(f"train/{name}", fmean(update[name] for update in updates if name in update))
 
@@ -360,5 +368,5 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, FastEnvWrapping, OffPolicyAlgorithm)
         self._demos_changed = True
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["_view", "_cached_networks", "_last_stored_obs", "_beta_schedule", "_demos_changed"]
+        own = ["_view", "_cached_networks", "_last_stored_obs", "_hindsight", "_demos_changed"]
         return [*super()._excluded_save_params(), *own]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch as th
 from stable_baselines3 import DDPG
-from stable_baselines3.common.noise import ActionNoise, OrnsteinUhlenbeckActionNoise, VectorizedActionNoise
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.td3.policies import CnnPolicy, TD3Policy
 
@@ -83,7 +83,6 @@ class DDPGfD(GuidedAlgorithm, ActorCriticAlgorithm, DDPG):
         super().__init__(
             policy,
             env,
-            pretrain_steps=pretrain_steps,
             n_steps=n_steps,
             n_step_weight=n_step_weight,
             l2_weight=l2_weight,
@@ -97,6 +96,7 @@ class DDPGfD(GuidedAlgorithm, ActorCriticAlgorithm, DDPG):
             gradient_steps=gradient_steps,
             **kwargs,
         )
+        self.pretrain_steps = pretrain_steps
         self.teachers = teachers
         self.n_teacher_episodes = n_teacher_episodes
         self.teacher_prob = teacher_prob
@@ -128,11 +128,7 @@ class DDPGfD(GuidedAlgorithm, ActorCriticAlgorithm, DDPG):
     def _setup_model(self) -> None:
         self._check_numbers("action_gradient_weight", "noise_std")
         self._ratio_schedule = None if self.demo_ratio is None else make_schedule(self.demo_ratio, "demo_ratio", high=1)
-        if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
-            self.action_noise = self.action_noise.base_noise
-        # The step size that gives the process its standard deviation in the long run
-        sigma = np.full((self.n_envs, *(self.action_space.shape or ())), self.noise_std * np.sqrt(1 - (1 - NOISE_DECAY) ** 2))
-        self._default_noise = OrnsteinUhlenbeckActionNoise(np.zeros_like(sigma), sigma, theta=NOISE_DECAY, dt=1)
+        self._default_noise = self._correlated_noise(self.noise_std, NOISE_DECAY)
         super()._setup_model()
 
     def _sample_action(
@@ -165,6 +161,8 @@ class DDPGfD(GuidedAlgorithm, ActorCriticAlgorithm, DDPG):
         if (bc_weight := self._bc_schedule(self._current_progress_remaining)) == 0:
             return loss, {}
         labels, label_weights = self._column("labels", batch.rows), self._column("label_weights", batch.rows)
+        if batch.relabelled.any():
+            label_weights *= self._to_torch(~batch.relabelled)
         weights = batch.weights * label_weights
         if self.q_filter:
             with th.no_grad():

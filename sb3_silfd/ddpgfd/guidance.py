@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from sb3_silfd.acting.driver import Policy
-from sb3_silfd.common.off_policy import DemoOffPolicyAlgorithm
+from sb3_silfd.common.prioritized import PrioritizedAlgorithm
 from sb3_silfd.ddpgfd.teachers import Panel, consensus, open_teachers, record_teachers
 from sb3_silfd.replay.store import Rows
 from sb3_silfd.utils.observations import Observations
@@ -14,7 +14,7 @@ from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
 BOOSTING = (None, "exploration", "cloning", "both")
 
 
-class GuidedAlgorithm(DemoOffPolicyAlgorithm):
+class GuidedAlgorithm(PrioritizedAlgorithm):
     """
     Stores with each step the action to clone there, in ``labels``, and how much it counts, in ``label_weights``.
 

@@ -10,14 +10,16 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_silfd.common.fast.off_policy import Networks
-from sb3_silfd.common.off_policy import Batch, DemoOffPolicyAlgorithm, Figures
+from sb3_silfd.common.off_policy import Batch, Figures
+from sb3_silfd.common.prioritized import PrioritizedAlgorithm
+from sb3_silfd.dqfd.dueling import dueling_policy
 from sb3_silfd.dqfd.losses import double_q_values, margin_losses, td_losses
 from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
 
 SelfDQfD = TypeVar("SelfDQfD", bound="DQfD")
 
 
-class DQfD(DemoOffPolicyAlgorithm, DQN):
+class DQfD(PrioritizedAlgorithm, DQN):
     """
     Deep Q-learning from Demonstrations (DQfD).
 
@@ -38,10 +40,12 @@ class DQfD(DemoOffPolicyAlgorithm, DQN):
     :param priority_beta: Exponent of the importance weights (annealed); 1 undoes the bias of prioritizing
     :param priority_eps: Added to every priority
     :param demo_bonus: Added to the priority of every demonstrated step
+    :param dueling: Give the Q-network a dueling head, as in the paper
     :param standardize: Standardise vector observations by the demonstrations' statistics, unless ``VecNormalize``
         or a features extractor of your own is in use
     :param scale_rewards: Scale rewards so that the largest discounted return seen so far is 10, which makes ``margin`` and
         the priority constants mean the same in every task. Not done where ``VecNormalize`` normalises rewards.
+    :param replay_buffer_class: SB3's ``HerReplayBuffer`` turns hindsight relabelling on, for the demonstrations too
     :param allow_pickle: Allow ``demos`` that need unpickling, which can run arbitrary code
     """
 
@@ -61,6 +65,7 @@ class DQfD(DemoOffPolicyAlgorithm, DQN):
         priority_beta: ScheduleLike = (0.6, 1.0),
         priority_eps: float = 1e-3,
         demo_bonus: float = 1.0,
+        dueling: bool = False,
         standardize: bool = True,
         scale_rewards: bool = True,
         learning_rate: float | Schedule = 1e-3,
@@ -76,7 +81,6 @@ class DQfD(DemoOffPolicyAlgorithm, DQN):
         super().__init__(
             policy,
             env,
-            pretrain_steps=pretrain_steps,
             n_steps=n_steps,
             n_step_weight=n_step_weight,
             l2_weight=l2_weight,
@@ -94,14 +98,14 @@ class DQfD(DemoOffPolicyAlgorithm, DQN):
             exploration_final_eps=exploration_final_eps,
             **kwargs,
         )
+        self.pretrain_steps = pretrain_steps
         self.margin = margin
         self.margin_weight = margin_weight
 
         if _init_setup_model:
-            self._choose_policy_defaults(has_demos=demos is not None)
-            self._setup_model()
-            if demos is not None:
-                self.set_demos(demos, allow_pickle)
+            if dueling:
+                self.policy_class = dueling_policy(self.policy_class)
+            self._start(demos, allow_pickle)
 
     def _setup_model(self) -> None:
         self._check_numbers("margin")
@@ -139,7 +143,7 @@ class DQfD(DemoOffPolicyAlgorithm, DQN):
 
         q_values = nets.q_net(batch.observations)
         q_taken = q_values.gather(1, batch.actions).squeeze(1)
-        margins = margin_losses(q_values, batch.actions, self._to_torch(batch.is_demo), self.margin)
+        margins = margin_losses(q_values, batch.actions, self._to_torch(batch.is_demo & ~batch.relabelled), self.margin)
         # The 1-step, n-step and large-margin terms
         terms = th.cat([td_losses(q_taken, targets), margins[None]]) @ (batch.weights / len(batch.rows))
         loss = terms @ terms.new_tensor([1.0, self.n_step_weight, self._margin_schedule(self._current_progress_remaining)])

@@ -55,9 +55,9 @@ class DemoReplayBuffer(JoinedStores):
         n_envs: int = 1,
         *,
         gamma: float,
-        alpha: float,
-        eps: float,
-        demo_bonus: float,
+        alpha: float = 0.0,
+        eps: float = 0.0,
+        demo_bonus: float = 0.0,
         seed: int | None = None,
     ):
         super().__init__(demos, EpisodeStore(demos.template, max(buffer_size, ROWS_PER_ENV * n_envs)))

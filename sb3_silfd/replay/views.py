@@ -37,10 +37,14 @@ def transitions(
     :param n_steps: With ``H`` numbers, each field of the result has shape (H, B)
     :param normalize_reward: Turns single raw rewards into those to be summed; it must keep 0 at 0
     """
+    paths = stores.follow(rows, int(np.max(n_steps)))
+    return along(stores, paths, normalize_reward(stores.take("reward", paths)), n_steps, gamma)
+
+
+def along(stores: Stores, paths: np.ndarray, rewards: np.ndarray, n_steps: int | Sequence[int], gamma: float) -> Transitions:
+    """The ``transitions`` along ``paths`` from ``stores.follow``, with these ``rewards`` for their rows."""
     horizons = np.array(n_steps, np.int64)
-    paths = stores.follow(rows, int(max(horizons.flat)))
-    rewards, kinds = normalize_reward(stores.take("reward", paths)), stores.take("kind", paths)
-    parts = _sum_rewards(rewards, kinds, paths, horizons.ravel(), float(gamma))
+    parts = _sum_rewards(rewards, stores.take("kind", paths), paths, horizons.ravel(), float(gamma))
     return Transitions(*(parts if horizons.ndim else (part[0] for part in parts)))
 
 
@@ -98,7 +102,7 @@ def _sum_rewards(
         for k in range(len(paths)):
             total, discount = 0.0, 1.0
             for step in range(horizon):
-                if kinds[k, step] == STEP:
+                if paths[k, step + 1] != paths[k, step]:
                     total += discount * rewards[k, step]
                     discount *= gamma
             returns[h, k], next_rows[h, k] = total, paths[k, horizon]

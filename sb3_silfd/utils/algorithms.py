@@ -7,6 +7,7 @@ ALGORITHM_MODULES = {
     "DQfD": "sb3_silfd.dqfd",
     "DecisionTransformer": "sb3_silfd.dt",
     "POfD": "sb3_silfd.pofd",
+    "RLPD": "sb3_silfd.rlpd",
     "SIL": "sb3_silfd.sil",
     "SILfD": "sb3_silfd.sil",
     "SILfIL": "sb3_silfd.sil",
