@@ -100,6 +100,7 @@ class PolicyDriver:
         self._predict = getattr(self.policy, "predict", None)
         self._extras = {"action_masks", "rewards"}.intersection(signature(self._predict).parameters if self._predict else ())
         self._redraws_noise = not deterministic and getattr(self.policy, "use_sde", False)
+        self._keeps_to_space = isinstance(self.policy, BaseAlgorithm | BasePolicy)
         self._state: Any = None
         self._stacks: dict[tuple[int, str | None], np.ndarray] = {}
 
@@ -204,12 +205,13 @@ class PolicyDriver:
         if kind not in "biuf" or actions.size != n_envs * prod(shape) or (kind == "f" and not np.isfinite(actions).all()):
             raise ValueError(f"{self.name}: expected a finite action of shape {shape} for {space}, got {given!r}")
         actions = actions.reshape(n_envs, *shape)
+        if self._keeps_to_space:
+            return actions.astype(space.dtype, copy=False)
         if isinstance(space, spaces.Box):
-            return np.minimum(np.maximum(actions, space.low), space.high).astype(space.dtype, copy=False)
+            return actions.clip(space.low, space.high).astype(space.dtype, copy=False)
         cast = actions.astype(space.dtype, copy=False)
-        if not isinstance(self.policy, BaseAlgorithm | BasePolicy):
-            if (cast != actions).any() or not all(map(space.contains, cast)):
-                raise ValueError(f"{self.name}: expected an action in {space}, got {given!r}")
+        if (cast != actions).any() or not all(map(space.contains, cast)):
+            raise ValueError(f"{self.name}: expected an action in {space}, got {given!r}")
         return cast
 
 

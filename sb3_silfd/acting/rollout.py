@@ -138,6 +138,7 @@ class _Starter(VecEnvWrapper):
                 continue
             self.endings.append((index, self._seed_indices[index], capped, length))
             if (seed := self._next_seed(index)) is not None or capped:
+                self.venv.reset_infos = list(self.venv.reset_infos)  # SubprocVecEnv keeps a tuple
                 first, self.venv.reset_infos[index] = self.venv.env_method("reset", seed=seed, indices=index)[0]
                 for name, part in named_arrays(obs).items():
                     part[index] = named_arrays(first)[name]

@@ -1,10 +1,12 @@
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 from sb3_silfd import BC, DDPGfD, DecisionTransformer, Demonstrations
 from sb3_silfd.acting.driver import PolicyDriver
@@ -45,9 +47,11 @@ def test_each_seed_plays_as_it_does_alone(algorithm, policy, raw):
     assert type(env.venv.venv) is DummyVecEnv
 
 
-def test_a_cap_is_a_truncation_to_every_wrapper():
-    env = VecMonitor(DummyVecEnv([lambda: gym.make("Pendulum-v1").unwrapped] * 2))
+@pytest.mark.parametrize("vectorize", [DummyVecEnv, partial(SubprocVecEnv, start_method="fork")])
+def test_a_cap_is_a_truncation_to_every_wrapper(vectorize):
+    env = VecMonitor(vectorize([lambda: gym.make("Pendulum-v1").unwrapped] * 2))
     played = by_seed(env, PolicyDriver(lambda _: 0, env), max_length=4)
+    env.close()
     expected = [Demonstrations.record(gym.make("Pendulum-v1", 4), lambda _: 0, 1, seed)[0] for seed in SEEDS]
     for item, episode in zip(played, expected, strict=True):
         assert item.capped and item.episode.truncated and item.info["episode"]["l"] == 4
