@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from functools import partial
+from inspect import getattr_static
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,13 @@ def watch_wrappers(env: VecEnv, rewards: bool) -> None:
     Make each unknown wrapper of ``env`` raise, once, when it is seen to change observations or actions.
 
     One that changes their shapes is left to do so: demonstrations are checked against its spaces.
+    So is one whose ``applied_to_demos`` is true: its owner has changed the demonstrations alike.
 
     :param rewards: Whether a change of rewards matters too
     """
     for wrapper in unknown_wrappers(env):
+        if getattr_static(wrapper, "applied_to_demos", False):
+            continue
         watch = _Watch(wrapper, rewards)
         for method in _WATCHED:
             setattr(wrapper, method, partial(watch.call, method))
@@ -61,7 +65,8 @@ class _Watch(VecEnvWrapper):
                         delattr(self._wrapper, method)
                     raise ValueError(
                         f"{type(self._wrapper).__name__} changes the env's {name}, and demonstrations cannot be passed "
-                        "through it. Make the change in a gymnasium wrapper around each env instead."
+                        "through it. Make the change in a gymnasium wrapper around each env instead, or change the "
+                        "demonstrations alike and set `applied_to_demos = True` on the wrapper."
                     )
 
     def reset(self) -> VecEnvObs:

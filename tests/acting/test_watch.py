@@ -41,6 +41,12 @@ def test_a_wrapper_that_changes_the_steps_is_refused(algorithm, kwargs, what):
     assert SIL("MlpPolicy", env, **SMALL).learn(8).num_timesteps == 8
 
 
+def test_its_owner_may_have_changed_the_demos_alike():
+    env = Changing(make_vec_env(Cue), "rewards")
+    env.applied_to_demos = True
+    assert SILfD("MlpPolicy", env, Cue().demos(1), **SMALL).learn(8).num_timesteps == 8
+
+
 def test_an_offline_model_sees_it_at_the_reset():
     with pytest.raises(ValueError, match="changes the env's observations"):
         DecisionTransformer("MlpPolicy", Changing(make_vec_env(Cue), "first observations"), Cue().demos(1)).learn(1)
