@@ -50,6 +50,7 @@ class Demonstrations(Sequence[Episode]):
         clip_actions: bool = False,
         padding: str | None = None,
         raw: bool | None = None,
+        require_episodes: bool = True,
         max_bytes: int = MAX_BYTES,
     ) -> Demonstrations:
         """
@@ -66,11 +67,14 @@ class Demonstrations(Sequence[Episode]):
             (``"both"``), the ``"reset"`` step of a gymnasium vector env, or ``"none"``. By default the data must show it.
         :param raw: True passes the data through the env's observation and reward wrappers, and False never does.
             By default that happens if the data fits only the env beneath them.
+        :param require_episodes: Refuse steps with rewards that make no episodes, instead of keeping them without the rewards
         :param max_bytes: Files whose arrays declare more than this in all are refused
         """
         with opened(env) as env:
             env_info, wrappers = EnvInfo() if env is None else EnvInfo.of(env), gym_wrappers(env)
-            options = ReadOptions(env_info, wrappers, allow_pickle, columns or {}, clip_actions, padding, raw, max_bytes)
+            options = ReadOptions(
+                env_info, wrappers, allow_pickle, columns or {}, clip_actions, padding, raw, require_episodes, max_bytes
+            )
             loaded = load(source, options)
         notes = [f"source: {os.fspath(source)}"] if isinstance(source, str | os.PathLike) else []
         return cls(loaded.episodes, loaded.env_info, [*notes, *loaded.notes])

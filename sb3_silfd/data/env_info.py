@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import gymnasium as gym
@@ -29,12 +29,10 @@ class EnvInfo:
     def of(cls, env: Any) -> EnvInfo:
         """Describe an env id, a gymnasium env, or a VecEnv as it is beneath normalisation, stacking and transposition."""
         with opened(env) as env:
-            if isinstance(env, gym.Env):
-                space, spec, limit = env.observation_space, env.spec, _time_limit(env)
-            else:
-                space, spec, limit = _inspect_vec_env(env)
-            limit = limit or getattr(spec, "max_episode_steps", None)
-            return cls(getattr(spec, "id", None), space, env.action_space, limit)
+            if not isinstance(env, gym.Env):
+                return _inspect_vec_env(env)
+            limit = _time_limit(env) or getattr(env.spec, "max_episode_steps", None)
+            return cls(getattr(env.spec, "id", None), env.observation_space, env.action_space, limit)
 
     def shared_with(self, other: EnvInfo) -> EnvInfo:
         """Everything that either side knows and the other does not contradict."""
@@ -88,17 +86,21 @@ def _time_limit(env: gym.Env) -> int | None:
     return min(filter(None, (vars(wrapper).get("_max_episode_steps") for wrapper in gym_wrappers(env))), default=None)
 
 
-def _inspect_vec_env(env: Any) -> tuple[Any, Any, int | None]:
+def _inspect_vec_env(env: Any) -> EnvInfo:
     # These import torch, which reading a file does not need.
-    from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
     from sb3_silfd.data.vec_layers import base_env, raw_observation_space
 
     if not isinstance(env, VecEnv):
         raise ValueError(f"env: expected an env id, a gymnasium env or a VecEnv, got {type(env).__name__}")
-    space, env = raw_observation_space(env), base_env(env)
-    if isinstance(env.unwrapped, DummyVecEnv):
-        first = env.unwrapped.envs[0]
-        return space, first.spec, _time_limit(first)
-    spec, limit = (env.get_attr(name, 0)[0] if env.has_attr(name) else None for name in ("spec", "_max_episode_steps"))
-    return space, spec, limit
+    space, base = raw_observation_space(env), base_env(env)
+    if isinstance(base.unwrapped, DummyVecEnv):
+        return replace(EnvInfo.of(base.unwrapped.envs[0]), observation_space=space, action_space=env.action_space)
+    limit = base.get_attr("_max_episode_steps", 0)[0] if base.has_attr("_max_episode_steps") else None
+    if isinstance(base.unwrapped, SubprocVecEnv):
+        # A worker dies of sending its spec if a wrapper was given a lambda. Envs print as <Wrapper<Env<id>>>.
+        printed = re.search(r"<([^<> ]+)>+$", base.env_method("__str__", indices=0)[0])
+        return EnvInfo(printed and printed[1], space, env.action_space, limit)
+    spec = base.get_attr("spec", 0)[0] if base.has_attr("spec") else None
+    return EnvInfo(getattr(spec, "id", None), space, env.action_space, limit or getattr(spec, "max_episode_steps", None))

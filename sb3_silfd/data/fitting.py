@@ -100,7 +100,15 @@ def _fit_observations(
         if raw and depths(wrappers):
             inner = wrappers[depths(wrappers)[0] - 1].env.observation_space
             raise ValueError(f"{places[0]}observations: with raw=True, expected ones of {inner}, beneath the env's wrappers")
-    return as_they_are()
+    try:
+        return as_they_are()
+    except ValueError as error:
+        if wrappers or options.env_info.id is None or options.env_info.id != recorded.id:
+            raise
+        raise ValueError(
+            f"{error} (The wrappers of envs in other processes are out of reach. To pass raw data through them, "
+            "call Demonstrations.load with one wrapped gymnasium env first.)"
+        ) from None
 
 
 def _check_bounds(episodes: list[Episode], places: Sequence[str], space: spaces.Space) -> None:

@@ -13,9 +13,8 @@ import numpy as np
 from sb3_silfd.data.episode import Episode, Recording, concatenated
 from sb3_silfd.data.fields import gather
 from sb3_silfd.data.fitting import fit, make_uniform
-from sb3_silfd.data.names import look_up
+from sb3_silfd.data.names import FLAGS, look_up
 from sb3_silfd.data.options import ReadOptions
-from sb3_silfd.data.ordering import flagged
 from sb3_silfd.data.padding import FILLERS, find_filler, without_filler
 from sb3_silfd.data.sources import Part, naming, read
 from sb3_silfd.data.splitting import split
@@ -107,8 +106,6 @@ def _goes_on(first: Steps | Recording, second: Steps | Recording) -> bool:
         return False
     if "step" in before:
         return bool(after["step"].flat[0] > before["step"].flat[-1])
-    last = {name: value[-1:].reshape(-1) == 1 for name, value in before.items() if not name.endswith("observations")}
-    several = label(before, "episode", 0) != label(before, "episode", -1) or label(after, "episode", -1) != label(
-        after, "episode", 0
-    )
-    return several and not flagged({**last, "actions": [0]})[0]
+    # Files that each hold one episode may all give it the same number.
+    has_others = any(label(fields, "episode", 0) != label(fields, "episode", -1) for fields in (before, after))
+    return has_others and not any(before[name].flat[-1] == 1 for name in FLAGS if name in before)

@@ -37,8 +37,8 @@ HINTS = ("discount", "step_type", "lengths")
 
 # What may stand around the name of a reward or flag: ``next.reward``, ``is_truncated``, ``dones_float``
 _QUALIFIED = {
-    "rewards": re.compile(r"(?:next|infos?|env|step|immediate|extrinsic)*(.*?)t?"),
-    **dict.fromkeys(FLAGS, re.compile(r"(?:next|infos?|env|episode|ep|is|was)*(.*?)(?:flag|float)?")),
+    "rewards": re.compile(r"^(?:next|infos?|env|step|immediate|extrinsic)*(.*?)t?$"),
+    **dict.fromkeys(FLAGS, re.compile(r"^(?:next|infos?|env|episode|ep|is|was)*(.*?)(?:flag|float)?$")),
 }
 # A name with one of these words is not passed over while the fields that it may stand for are missing.
 _TELLING_WORDS = {
@@ -162,8 +162,12 @@ def _meaning(name: str) -> tuple[str, int] | None:
             return field, rank
     bare = plain(re.sub(r"[(\[]\D*[)\]]$", "", name))  # A unit: "Reward (USD)"
     for field, pattern in _QUALIFIED.items():
-        stem = pattern.sub(r"\1", bare, count=1)
-        if len(stem) > 3 and (rank := _rank("isterminal" if bare.endswith("isterminal") else stem, field)) is not None:
+        stem = pattern.sub(r"\1", bare)
+        if (
+            len(stem) > 3
+            and stem != "term"
+            and (rank := _rank("isterminal" if bare.endswith("isterminal") else stem, field)) is not None
+        ):
             # LeRobot and TorchRL keep what a step led to under "next"; a plain "done" there is the step before's.
             return field, rank + (-100 if name.startswith(("next.", "next/")) else 100)
     return None

@@ -31,6 +31,7 @@ class ReadOptions:
     clip_actions: bool = False
     padding: str | None = None
     raw: bool | None = None
+    require_episodes: bool = True
     max_bytes: int = MAX_BYTES
     declared_bytes: int = 0
 

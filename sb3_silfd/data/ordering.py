@@ -6,7 +6,7 @@ import numpy as np
 
 from sb3_silfd.data.fields import Fields
 from sb3_silfd.data.names import FLAGS, how_to_name
-from sb3_silfd.data.steps import label, take
+from sb3_silfd.data.steps import label, place_of_row, take
 from sb3_silfd.utils.observations import named_arrays
 
 IGNORE_STEPS = "If the rows are complete and in order, ignore the column. " + how_to_name("step", "None")
@@ -139,6 +139,5 @@ def lost_steps(fields: Fields, is_end: np.ndarray, jumps: np.ndarray | None) -> 
 
 
 def _change(fields: Fields, row: int) -> str:
-    place = f"line {fields['lines'][row + 1]}" if "lines" in fields else f"row {row + 1}"
     episode = f"episode {label(fields, 'episode', row)}, " if "episode" in fields else ""
-    return f"{episode}{place}, step: moves by {fields['step'][row + 1] - fields['step'][row]:g}"
+    return f"{episode}{place_of_row(fields, row + 1)}, step: moves by {fields['step'][row + 1] - fields['step'][row]:g}"

@@ -10,7 +10,7 @@ from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.fields import Fields
 from sb3_silfd.data.names import FLAGS
 from sb3_silfd.data.ordering import flagged
-from sb3_silfd.data.steps import differ, is_blank, is_missing, take
+from sb3_silfd.data.steps import differ, is_blank, is_missing, place_of_row, take
 from sb3_silfd.utils.observations import Observations, n_rows, named_arrays, take_rows
 
 #: The names of layouts that have a row for every observation: Dreamer's, DrQ's, RLDS and dm_env
@@ -27,7 +27,7 @@ def _advice(padding: str) -> str:
 
 def without_final_rows(fields: Fields, padding: str | None) -> tuple[Fields, dict[int, Observations]]:
     """Take out the rows that hold only a final observation, and give these by the step that they follow."""
-    is_final = _blank_rows(fields) if padding != "first" else np.zeros(len(fields["actions"]), bool)
+    is_final = np.zeros(len(fields["actions"]), bool) if padding in ("first", "both") else _blank_rows(fields)
     if not is_final.any() and padding in (None, "reset"):
         is_final[_reset_rows(fields, certain=padding == "reset")] = True
         if is_final.any():
@@ -41,9 +41,9 @@ def without_final_rows(fields: Fields, padding: str | None) -> tuple[Fields, dic
 
 
 def _blank_rows(fields: Fields) -> np.ndarray:
-    """Rows without an action. If the very first is one, they are filler at each start, which is removed later."""
+    """Rows without an action. If the very first row lacks a value, the filler is of another kind, and is removed later."""
     is_final = is_missing(fields["actions"])
-    if is_final[0] or not is_final.any():
+    if is_final[0] or not is_final.any() or ("rewards" in fields and is_missing(fields["rewards"][:1])[0]):
         return np.zeros_like(is_final)
     rows = np.flatnonzero(is_final)
     misplaced = is_final[rows - 1]
@@ -52,10 +52,9 @@ def _blank_rows(fields: Fields) -> np.ndarray:
     if "rewards" in fields:
         misplaced |= ~is_blank(fields["rewards"][rows])
     if misplaced.any():
-        row = rows[misplaced][0]
         raise ValueError(
-            f"{'line' if 'lines' in fields else 'row'} {fields['lines'][row] if 'lines' in fields else row}, actions: "
-            "expected a value, got none. Only a row that holds an episode's final observation may lack its action and reward."
+            f"{place_of_row(fields, rows[misplaced][0])}, actions: expected a value, got none. "
+            "Only a row that holds an episode's final observation may lack its action and reward."
         )
     return is_final
 
@@ -104,7 +103,7 @@ def find_filler(episodes: list[Episode], marks: frozenset[str]) -> str:
 
     Missing values prove a filler. Zeros do so only in a source with ``marks``, since a real step may be all zeros too.
     """
-    if not all(map(_may_have_filler, episodes)):
+    if not all(_may_have_filler(e) and e.actions.shape[1:] == episodes[0].actions.shape[1:] for e in episodes):
         return "none"
     starts = np.cumsum([0, *map(len, episodes)])
     whole = np.array([not episode.fragment for episode in episodes])

@@ -12,7 +12,7 @@ from sb3_silfd.data.names import FLAGS, HINTS, LABELS, how_to_name
 from sb3_silfd.data.options import ReadOptions
 from sb3_silfd.data.ordering import as_times, flagged, in_episode_order, lost_steps, numbered, restarts
 from sb3_silfd.data.padding import without_final_rows
-from sb3_silfd.data.steps import Steps, as_flags, cut_off, differ, ending, is_missing, labels, whole_episode
+from sb3_silfd.data.steps import Steps, as_flags, cut_off, differ, ending, is_discount, is_missing, labels, whole_episode
 from sb3_silfd.data.structure import numbers
 from sb3_silfd.utils.observations import Observations, join_observations, n_rows, named_arrays, take_rows
 
@@ -33,7 +33,7 @@ def split(steps: Steps, options: ReadOptions, may_be_one_episode: bool, is_file:
     n_steps, notes = len(fields["actions"]), list(steps.notes)
     if steps.is_episode or any(name in fields and fields[name].size == 1 for name in FLAGS):
         return Recording([whole_episode(_with_discount(fields, np.array([-1])))], steps.env_info, notes)
-    fits_one_episode = may_be_one_episode and not (is_file and limit and n_steps > limit + bool(steps.marks))
+    fits_one_episode = may_be_one_episode and not (is_file and limit and n_steps > limit + 1)
     if (
         fits_one_episode
         and not any(np.ndim(fields.get(name)) for name in BOUNDARY_FIELDS)
@@ -47,7 +47,7 @@ def split(steps: Steps, options: ReadOptions, may_be_one_episode: bool, is_file:
         fields, finals = without_final_rows(in_episode_order(fields), options.padding or (steps.marks and "none") or None)
         n_steps = len(fields["actions"])
     is_end, jumps = _ends(fields, may_be_one_episode)
-    if jumps is None and limit and not steps.marks and not steps.finished and _add_time_outs(fields, is_end, limit):
+    if jumps is None and limit and not steps.finished and _add_time_outs(fields, is_end, limit):
         notes.append(f"the source marks no time-outs: episodes are also split every {limit} steps")
     unmarked = np.zeros(0) if jumps is None else jumps[~is_end]
     is_shuffled = len(unmarked) > 4 and unmarked.mean() > 0.5
@@ -55,9 +55,9 @@ def split(steps: Steps, options: ReadOptions, may_be_one_episode: bool, is_file:
     if jumps is not None:
         lost |= jumps & ~is_end & ("episode" in fields)
         is_end |= jumps
-    is_marked = is_end.any() or flagged(fields)[-1] or steps.finished or fields.keys() & {"episode", "step", "episode_starts"}
+    is_marked = is_end.any() or flagged(fields)[-1] or steps.finished or fields.keys() & {"episode", "episode_starts"}
     if is_shuffled or not (is_marked or fits_one_episode):
-        return Recording([_bare_pairs(fields, is_shuffled)], steps.env_info, [*notes, BARE_PAIRS])
+        return Recording([_bare_pairs(fields, is_shuffled, options)], steps.env_info, [*notes, BARE_PAIRS])
     if not is_marked:
         notes.append(ONE_EPISODE)
 
@@ -113,9 +113,7 @@ def _with_plain_flags(steps: Steps) -> Fields:
 
 def _with_discount(fields: Fields, last_rows: np.ndarray) -> Fields:
     """A discount or mask that is constant but for zeros at episode ends tells terminations from truncations."""
-    if "discount" not in fields or len(within := np.delete(fields["discount"], last_rows)) == 0:
-        return fields
-    if np.ptp(within.astype(float)) > 0 or not 0.9 <= within[0] <= 1:
+    if not is_discount(fields.get("discount")) or not np.delete(fields["discount"], last_rows).all():
         return fields
     return {"done": np.ones(len(fields["discount"]), bool), **fields, "terminated": fields["discount"] == 0}
 
@@ -195,15 +193,16 @@ def _add_time_outs(fields: Fields, is_end: np.ndarray, limit: int) -> bool:
     if [name for name in BOUNDARY_FIELDS if name in fields] not in (["terminated"], ["done"]) or not flagged(fields).any():
         return False
     stops = np.append(np.flatnonzero(is_end) + 1, len(is_end) + 1)
-    before = is_end.sum()
+    if np.diff(stops, prepend=0).max() <= limit + 1:  # One row more is filler.
+        return False
     for start, stop in zip(np.append(0, stops[:-1]), stops, strict=True):
         is_end[start + limit - 1 : stop - 1 : limit] = True
-    return is_end.sum() > before
+    return True
 
 
-def _bare_pairs(fields: Fields, is_shuffled: bool) -> Episode:
+def _bare_pairs(fields: Fields, is_shuffled: bool, options: ReadOptions) -> Episode:
     """Steps that make no episodes still serve the methods that need no returns."""
-    if "rewards" not in fields:
+    if "rewards" not in fields or not options.require_episodes:
         return Episode(fields["observations"], fields["actions"], None, fields.get("action_masks"), fragment=True)
     if is_shuffled:
         raise ValueError(

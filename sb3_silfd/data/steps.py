@@ -127,6 +127,11 @@ def cut_off(episode: Episode, fragment: bool = False) -> Episode:
     return replace(episode, terminated=False, truncated=False, ending_inferred=False, fragment=fragment)
 
 
+def place_of_row(fields: Fields, row: int) -> str:
+    """A row's line in the file, or else its number."""
+    return f"line {fields['lines'][row]}" if "lines" in fields else f"row {row}"
+
+
 def take(fields: Fields, rows: Any) -> Fields:
     """Some rows of every field."""
     return {name: take_rows(value, rows) for name, value in fields.items()}
@@ -145,6 +150,14 @@ def differ(first: Observations, second: Observations) -> np.ndarray:
             rows = start + np.flatnonzero((array[start : start + 4096] != other[start : start + 4096]).any(axis=axes))
             result[rows] |= ~np.isclose(array[rows], other[rows], atol=1e-6, equal_nan=True).all(axis=axes)
     return result
+
+
+def is_discount(values: Any) -> bool:
+    """Whether the values are 0 or one factor close to 1, as RL's discounts and masks are, and prices' discounts are not."""
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
+        return False
+    factors = np.unique(np.nan_to_num(values[values != 0], nan=1))
+    return len(factors) == 1 and bool(0.9 <= factors[0] <= 1)
 
 
 def is_blank(array: np.ndarray) -> np.ndarray:

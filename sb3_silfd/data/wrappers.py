@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.wrappers import ClipAction, NormalizeReward, OrderEnforcing, PassiveEnvChecker
 
 from sb3_silfd.data.casting import cast
@@ -65,11 +66,10 @@ def pass_through(
     :param rows: Each episode's observations, as ``structured`` gives them
     """
     active = [wrapper for wrapper in reversed(wrappers) if _changes_data(wrapper)]
-    observations = [
-        [_row(part, t) for t in range(n_rows(episode.observations))] for episode, part in zip(episodes[:1], rows, strict=False)
-    ]
-    rewards = [0.0] if episodes[0].rewards is None else episodes[0].rewards.tolist()
-    samples: dict[str, list[Any]] = {"observation": observations[0][:100], "reward": rewards[:100]}
+    samples: dict[str, list[Any]] = {
+        "observation": [_row(rows[0], t) for t in range(min(100, n_rows(episodes[0].observations)))],
+        "reward": [0.0, 1.0] if episodes[0].rewards is None else episodes[0].rewards[-100:].tolist(),
+    }
     chains: dict[str, list[Callable[[Any], Any]]] = {"observation": [], "reward": []}
     for wrapper in active:
         method = "reward" if isinstance(wrapper, gym.RewardWrapper) else "observation"
@@ -107,7 +107,7 @@ def _as_function(wrapper: gym.Wrapper, method: str, sample: list[Any]) -> tuple[
             function = getattr(copy.deepcopy(wrapper, {id(wrapper.env): spaces_only}), method)
             first = [copy.deepcopy(function(value)) for value in copy.deepcopy(sample)]
             again = [copy.deepcopy(function(value)) for value in copy.deepcopy(sample[::-1])][::-1]
-            if gym.utils.env_checker.data_equivalence(first, again, exact=True):
+            if data_equivalence(first, again, exact=True):
                 return function, first
     except Exception as error:  # Whatever the user's code raises without its env
         reason = f"needs more than the recording holds ({type(error).__name__}: {error})"

@@ -42,7 +42,9 @@ def fit_demos(
     :param source: Anything that ``Demonstrations.load`` takes
     :param require_rewards: Whether missing rewards are an error. In trusted demonstrations they never are.
     """
-    demos = Demonstrations.load(source, env=view.env, allow_pickle=allow_pickle)
+    demos = Demonstrations.load(
+        source, env=view.env, allow_pickle=allow_pickle, require_episodes=require_rewards and not trusted
+    )
     if require_rewards and not trusted:
         demos.check_rewards()
     watch_wrappers(view.env, require_rewards)

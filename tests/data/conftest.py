@@ -1,4 +1,6 @@
+import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 
 from sb3_silfd import Demonstrations
@@ -27,6 +29,24 @@ def flat(played):
         "terminals": np.isin(steps, ends[[0, 2]]),
         "timeouts": steps == ends[1],
     }
+
+
+@pytest.fixture
+def frame(played, flat):
+    """The same steps as a log with one row each."""
+    columns = {"episode": np.repeat([0, 1, 2], played.lengths), "step": np.concatenate([range(n) for n in played.lengths])}
+    columns |= {"obs_0": flat["observations"][:, 0], "obs_1": flat["observations"][:, 1], "action": flat["actions"]}
+    return pd.DataFrame({**columns, "reward": flat["rewards"], "terminated": flat["terminals"], "truncated": flat["timeouts"]})
+
+
+@pytest.fixture(scope="session")
+def env_with():
+    def make(observation_space, action_space):
+        env = gym.Env()
+        env.observation_space, env.action_space = observation_space, action_space
+        return env
+
+    return make
 
 
 @pytest.fixture(scope="session")

@@ -52,6 +52,14 @@ def test_convert(tmp_path, flat, played, assert_same):
     assert len(Demonstrations.load("out.npz")) == 6
 
 
+def test_reading_options(flat):
+    np.savez("mine.npz", x=flat["observations"], u=flat["actions"] * 2.0, done=flat["terminals"], reward_ctrl=flat["rewards"])
+    run("convert mine.npz -o out.npz --columns observations.car=x actions=u --columns rewards= --clip-actions --padding none")
+    demos = Demonstrations.load("out.npz", "MountainCarContinuous-v0")
+    assert list(Demonstrations.load("out.npz")[0].observations) == ["car"]
+    assert not demos.has_rewards and demos[0].actions.max() == 1
+
+
 def test_convert_to_minari(played, assert_same, capsys):
     minari = pytest.importorskip("minari")
     played.save("own.npz")

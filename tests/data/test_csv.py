@@ -128,3 +128,26 @@ def test_one_column_for_two_fields(read, monkeypatch):
     text = "x,action,done\n" + "".join(f"{step},0,{step == 4}\n" for step in range(5))
     episode = read(text, columns={"observations": "x", "rewards": "x"})[0]
     assert episode.observations.tolist() == episode.rewards.tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("kind", ["csv", "frame", "parquet", "json"])
+def test_own_names_text_ids_and_time_stamps(kind, tmp_path):
+    log = pd.DataFrame({"shift": ["S-1001"] * 3 + ["A-2"] * 3, "who": ["007"] * 3 + ["Zo\xeb"] * 3, "soc": range(6)})
+    log = log.assign(kw=2, pnl=3, ts=pd.date_range("2025-01-01", periods=6, freq="h"))[::-1]
+    columns = {"episode": "shift", "group": "who", "observations": "soc", "actions": "kw", "rewards": "pnl", "step": "ts"}
+
+    def load(log):
+        if kind != "frame":
+            options = {"orient": "records", "lines": True, "date_format": "iso"} if kind == "json" else {"index": False}
+            getattr(log, f"to_{kind}")(tmp_path / f"log.{kind}", **options)
+        return Demonstrations.load(log if kind == "frame" else tmp_path / f"log.{kind}", columns=columns)
+
+    demos = load(log)
+    assert (demos.ids, demos.groups) == (["A-2", "S-1001"], ["Zo\xeb", "007"])
+    assert [episode.observations.tolist() for episode in demos] == [[3, 4, 5], [0, 1, 2]]
+    with pytest.raises(ValueError, match="episode S-1001, rewards: expected finite values, got NaN at step 1"):
+        load(log.assign(pnl=log.pnl.where(log.soc != 1)))
+
+
+def test_a_business_discount_says_nothing_of_endings(read, assert_same):
+    assert_same(read("\n".join([HEADER + ",discount,length", *(row + ",10%,long" for row in ROWS)])), read(CLEAN))

@@ -19,12 +19,6 @@ def episode(n=3, reward=-1.0, **changes):
     return {"observations": np.zeros((n, 2)), "actions": np.ones(n), "rewards": np.full(n, reward), **changes}
 
 
-def fit_to_spaces(demos, observation_space, action_space):
-    env = gym.Env()
-    env.observation_space, env.action_space = observation_space, action_space
-    return Demonstrations.load(demos, env)
-
-
 def test_sequence_operations(played):
     assert [episode.ending for episode in played] == ["terminated", "truncated", "terminated"]
     assert played.n_steps == -played.returns.sum()
@@ -70,6 +64,56 @@ def test_a_guessed_ending_yields_to_the_env():
     assert guessed[0].truncated and Demonstrations.load(guessed, CAR)[0].terminated
 
 
+@pytest.mark.parametrize("lengths, truncated", [([100, 7], 0), ([9, 9, 7], 2), ([9, 9, 7, 7], 0)])
+def test_without_a_limit_only_a_pile_up_at_the_greatest_length_is_one(lengths, truncated):
+    assert sum(e.truncated for e in Demonstrations.load([episode(n) for n in lengths])) == truncated
+
+
+def test_loading_again_changes_and_copies_nothing(env_with, assert_same):
+    env = env_with(spaces.Dict(image=spaces.Box(0, 255, (4, 5, 3), np.uint8), x=spaces.Box(-1, 1, (2,))), spaces.Discrete(2))
+    observations = {"image": np.ones((4, 3, 4, 5)), "x": np.zeros((4, 2))}
+    once = Demonstrations.load([episode(observations=observations, action_masks=np.ones((3, 2)), episode="a")], env)
+    for twice in (Demonstrations.load(once, env), Demonstrations.load(once), Demonstrations.load([once], env)):
+        assert_same(twice, once)
+        assert (twice.notes, twice.env_info, twice.ids) == (once.notes, once.env_info, ["a"])
+        for name in ("actions", "rewards", "action_masks"):
+            assert np.shares_memory(getattr(twice[0], name), getattr(once[0], name))
+        assert all(np.shares_memory(twice[0].observations[key], once[0].observations[key]) for key in observations)
+
+
+def test_a_missing_final_observation_is_named():
+    demos = Demonstrations.load([episode(observations=np.zeros((rows, 2)), episode=f"run{rows}") for rows in (4, 3, 4)])
+    assert "episode run3 has no final observation" in str(demos)
+
+
+def test_text_keys_are_left_out(env_with):
+    source = [episode(observations={"direction": np.arange(4), "mission": ["go to the door"] * 4})]
+    for env in (None, env_with(spaces.Dict(direction=spaces.Discrete(4)), spaces.Discrete(3))):
+        for demos in (source, Demonstrations(source)):
+            np.testing.assert_equal(Demonstrations.load(demos, env)[0].observations, {"direction": np.arange(4)})
+
+
+def test_the_order_of_keys_is_given_or_proven(env_with):
+    source = [episode(observations={"object": np.full((3, 2), 1.0), "joints": np.full((3, 1), 20.0)})]
+    free = env_with(spaces.Box(-np.inf, np.inf, (3,)), spaces.Discrete(2))
+    with pytest.raises(ValueError, match=r"in what order.*columns="):
+        Demonstrations.load(source, free)
+    for given in (source, Demonstrations.load(source)):
+        demos = Demonstrations.load(given, free, columns={"observations": ["object", "joints"]})
+        assert demos[0].observations[0].tolist() == [1, 1, 20]
+    bounded = env_with(spaces.Box(np.float32(0), np.float32([2, 2, 30])), spaces.Discrete(2))
+    assert Demonstrations.load(source, bounded)[0].observations[0].tolist() == [1, 1, 20]
+
+
+def test_unclipped_actions(tmp_path):
+    source, env = [episode(actions=[[0.5], [2.1], [-1.4]])], "MountainCarContinuous-v0"
+    with pytest.raises(ValueError, match=r"got 2\.1 at step 1.*clip_actions=True"):
+        Demonstrations.load(source, env)
+    Demonstrations.load(source, clip_actions=True)[:1].save(tmp_path / "later.npz")
+    for demos in (Demonstrations.load(source, env, clip_actions=True), Demonstrations.load(tmp_path / "later.npz", env)):
+        assert demos[0].actions.ravel().tolist() == [0.5, 1, -1]
+
+
 def test_casts_to_the_spaces():
     episodes = [
         episode(1, observations=np.zeros((2, 2)), actions=[[2.0]], rewards=[[-1]]),
@@ -81,11 +125,11 @@ def test_casts_to_the_spaces():
     assert (first.action_masks.tolist(), second.action_masks.shape) == ([[True] * 3], (3, 3))
 
 
-def test_dict_keys_and_images_follow_the_space():
+def test_dict_keys_and_images_follow_the_space(env_with):
     space = spaces.Dict(image=spaces.Box(0, 255, (4, 5, 3), np.uint8), place=spaces.Discrete(3))
     images = np.random.default_rng(0).integers(256, size=(3, 3, 4, 5))
     steps = [{"spare": 0, "place": [t], "image": images[t]} for t in range(3)]
-    fitted = fit_to_spaces(Demonstrations([episode(observations=steps)]), space, spaces.Discrete(2))
+    fitted = Demonstrations.load([episode(observations=steps)], env_with(space, spaces.Discrete(2)))
     np.testing.assert_equal(fitted[0].observations, {"image": images.transpose(0, 2, 3, 1), "place": np.arange(3)})
 
 
@@ -129,10 +173,10 @@ def test_the_constructor_does_not_glue_episodes(flat):
         Demonstrations([flat])
 
 
-def test_multi_discrete_masks_are_laid_end_to_end():
+def test_multi_discrete_masks_are_laid_end_to_end(env_with):
     def fit(mask):
         demos = Demonstrations([episode(1, actions=[[1, 2]], action_masks=[mask])])
-        return fit_to_spaces(demos, spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([2, 3]))
+        return Demonstrations.load(demos, env_with(spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([2, 3])))
 
     assert fit([0, 1, 0, 0, 1])[0].action_masks.sum() == 2
     with pytest.raises(ValueError, match="allows, got 2"):

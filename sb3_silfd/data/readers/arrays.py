@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_silfd.data.episode import Episode, allow_taken_actions
-from sb3_silfd.data.fields import flattened, gather
+from sb3_silfd.data.fields import Fields, flattened, gather
 from sb3_silfd.data.names import FLAGS, Selection, fields_among, plain, select_fields, selected_names
 from sb3_silfd.data.options import ReadOptions
 from sb3_silfd.data.padding import MARKS
@@ -19,7 +19,7 @@ from sb3_silfd.data.readers.imitation import LEGACY_KEYS, read_imitation_npz
 from sb3_silfd.data.readers.native import HEADER, read_native
 from sb3_silfd.data.readers.records import by_column, holds_steps
 from sb3_silfd.data.readers.stacks import unstacked
-from sb3_silfd.data.steps import Steps, located
+from sb3_silfd.data.steps import Steps, is_discount, located
 
 #: Under these keys a dict may keep its steps or episodes, beside metadata
 CONTAINERS = ("steps", "transitions", "episodes", "trajectories", "data")
@@ -78,7 +78,7 @@ def read_steps(names: Collection[str], read: Read, options: ReadOptions, layout:
         space = options.env_info.action_space or spaces.Discrete(fields["action_masks"].shape[1])
         masked = Episode(fields["observations"], fields["actions"], action_masks=fields["action_masks"])
         fields["action_masks"] = allow_taken_actions(masked, space).action_masks
-    return Steps(fields, describe(layout, selection, names), marks=marks_among(names))
+    return Steps(fields, describe(layout, selection, names), marks=marks_among(names, fields))
 
 
 def read_groups(groups: Mapping[Any, Mapping[str, str]], read: Read, options: ReadOptions, layout: str) -> list[Steps]:
@@ -105,9 +105,10 @@ def select(names: Collection[str], options: ReadOptions, ordered: bool = True) -
     return selection
 
 
-def marks_among(names: Collection[str]) -> frozenset[str]:
+def marks_among(names: Collection[str], fields: Fields) -> frozenset[str]:
     """See ``Steps.marks``."""
-    return MARKS.intersection(map(plain, names))
+    marks = MARKS.intersection(map(plain, names))
+    return marks if is_discount(fields.get("discount")) else marks - {"discount", "discounts"}
 
 
 def describe(layout: str, selection: Selection, names: Collection[str]) -> list[str]:

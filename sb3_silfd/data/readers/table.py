@@ -34,7 +34,7 @@ def read_csv(path: Path, options: ReadOptions) -> Steps:
         selection = {k: where for k, where in select(names, options).items() if k not in HINTS or k in options.columns}
         file.seek(0)
         fields = _read_fields(_rows(file, header_line, delimiter, header), header, selection, options)
-    return Steps(fields, describe("CSV log of steps", selection, names), marks=marks_among(names))
+    return Steps(fields, describe("CSV log of steps", selection, names), marks=marks_among(names, fields))
 
 
 def _reader(lines: Any, delimiter: str) -> Any:
