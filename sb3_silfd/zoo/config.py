@@ -42,7 +42,7 @@ def check_algo(algo: str) -> None:
 
 def constructor_types(algo: str, base: str = "ppo") -> dict[str, str]:
     """The keywords that an algorithm takes, those it passes on to its parent or base included, with their annotations."""
-    classes = list(algorithm_class(algo).__mro__)
+    classes: list[Any] = list(algorithm_class(algo).__mro__)
     if describe(algo).has_base:
         classes = [cls for cls in classes if cls.__module__.startswith("sb3_silfd")] + [BASES[base_name(base)]]
     types: dict[str, str] = {}

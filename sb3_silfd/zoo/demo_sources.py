@@ -115,7 +115,7 @@ def load_source(
     with closing(gym.make(env_id, **env_kwargs)) as env:
         if is_bundled(source):
             return load_demos(env if env_kwargs else env_id, **source)
-        defaults = {"env": wrapper(env) if wrapper else env, "allow_pickle": allow_pickle}
+        defaults: dict[str, Any] = {"env": wrapper(env) if wrapper else env, "allow_pickle": allow_pickle}
         return Demonstrations.load(**defaults | load_arguments(source))
 
 

@@ -2,7 +2,9 @@
 
 import argparse
 import difflib
+import gc
 import re
+import sys
 import textwrap
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -25,6 +27,24 @@ def substituted(owner: object, name: str, value: object) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+@contextmanager
+def heavy_imports() -> Iterator[None]:
+    """
+    A block that imports torch. Its modules make many objects that last as long as the process.
+
+    The garbage collector is kept from walking them again and again, which would add seconds to a command.
+    """
+    if "torch" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def exclusive(path: Path, refusal: str) -> AbstractContextManager[object]:
@@ -90,7 +110,8 @@ def selected(labels: Sequence[Sequence[str]], only: Sequence[str]) -> list[bool]
 
 def check_env(env_id: str, gym_packages: Sequence[str], how: str = "with --gym-packages") -> None:
     """Import the packages that register envs, and refuse an id that is still unknown."""
-    import_module("rl_zoo3.import_envs")
+    with heavy_imports():
+        import_module("rl_zoo3.import_envs")
     for package in gym_packages:
         import_module(package)
     check_known(env_id, gym.registry, "env", otherwise=f"If it is your own, name its module {how}.")

@@ -6,8 +6,6 @@ from pathlib import Path
 import optuna
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
-from sqlalchemy import make_url
-from sqlalchemy.exc import DBAPIError
 
 from sb3_silfd.utils.optional import require
 
@@ -18,7 +16,11 @@ _ATTEMPTS = 3
 
 def without_password(location: str) -> str:
     """A storage's location, fit to print or to keep in a log folder."""
-    return make_url(location).difference_update_query(["password"]).render_as_string() if "://" in location else location
+    if "://" not in location:
+        return location
+    from sqlalchemy import make_url  # slow to import, and most runs have no database
+
+    return make_url(location).difference_update_query(["password"]).render_as_string()
 
 
 def open_storage(location: str) -> BaseStorage:
@@ -31,6 +33,9 @@ def open_storage(location: str) -> BaseStorage:
         Path(location).parent.mkdir(parents=True, exist_ok=True)
         # The default lock is a symbolic link, which Windows lets few users make
         return JournalStorage(JournalFileBackend(location, JournalFileOpenLock(location)))
+    from sqlalchemy import make_url
+    from sqlalchemy.exc import DBAPIError
+
     url = make_url(location)
     if url.drivername in ("postgres", "postgresql"):  # SQLAlchemy's default driver depends on its version
         require("psycopg", "postgres")

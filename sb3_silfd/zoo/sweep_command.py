@@ -7,7 +7,7 @@ from itertools import compress
 from pathlib import Path
 
 from sb3_silfd.zoo.arguments import count
-from sb3_silfd.zoo.launch import selected
+from sb3_silfd.zoo.launch import heavy_imports, selected
 
 EXAMPLE = """\
 a sweep file:
@@ -49,9 +49,10 @@ def main(argv: list[str]) -> None:
     for library in ("OMP", "MKL", "OPENBLAS"):  # each run has one core; workers read these when they import NumPy
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
 
-    from sb3_silfd.zoo.results import FILE_NAME
-    from sb3_silfd.zoo.sweep import Sweep
-    from sb3_silfd.zoo.sweep_file import read_sweep
+    with heavy_imports():
+        from sb3_silfd.zoo.results import FILE_NAME
+        from sb3_silfd.zoo.sweep import Sweep
+        from sb3_silfd.zoo.sweep_file import read_sweep
 
     runs = read_sweep(args.file, args.data, args.seeds, args.n_timesteps)
     chosen = list(compress(runs, selected([(run.method, run.env, run.demos) for run in runs], args.only)))

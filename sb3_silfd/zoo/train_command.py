@@ -4,7 +4,7 @@ import argparse
 import math
 
 from sb3_silfd.zoo.demos_command import add_reading_arguments, reading_arguments
-from sb3_silfd.zoo.launch import check_env, zoo_parser
+from sb3_silfd.zoo.launch import check_env, heavy_imports, zoo_parser
 
 ZOO_FLAGS = """
   -n STEPS              train for this many timesteps
@@ -50,11 +50,14 @@ def main(argv: list[str]) -> None:
     if not args.checkpoint_minutes >= 0:
         parser.error("--checkpoint-minutes must be 0 or more")
 
-    from sb3_silfd.zoo.adapter import register, run_zoo_script
-    from sb3_silfd.zoo.checkpoints import RunFolder
-    from sb3_silfd.zoo.config import check_algo
-    from sb3_silfd.zoo.resumption import Resumption
-    from sb3_silfd.zoo.training import Flags, Training
+    with heavy_imports():
+        import torch._dynamo  # noqa: F401  (torch imports it with its first optimizer)
+
+        from sb3_silfd.zoo.adapter import register, run_zoo_script
+        from sb3_silfd.zoo.checkpoints import RunFolder
+        from sb3_silfd.zoo.config import check_algo
+        from sb3_silfd.zoo.resumption import Resumption
+        from sb3_silfd.zoo.training import Flags, Training
 
     check_env(args.env, args.gym_packages)
     check_algo(args.algo)
