@@ -27,6 +27,7 @@ class Algorithm:
     offline: bool = False
 
 
+#: Each algorithm, by its name on the command line. A module under ``--gym-packages`` may add its own.
 ALGORITHMS = {
     "silfd": Algorithm("sb3_silfd:SILfD", ("on_policy", "silfd"), ("sil",), has_base=True),
     "silfil": Algorithm("sb3_silfd:SILfIL", ("on_policy",), ("sil", "cloning"), has_base=True),
@@ -37,6 +38,7 @@ ALGORITHMS = {
     "pofd": Algorithm("sb3_silfd:POfD", ("on_policy", "pofd"), ("pofd",), has_base=True),
     "dqfd": Algorithm("sb3_silfd:DQfD", ("off_policy",), ("prioritized", "dqfd")),
     "ddpgfd": Algorithm("sb3_silfd:DDPGfD", ("off_policy",), ("prioritized", "ddpgfd")),
+    "rlpd": Algorithm("sb3_silfd:RLPD", ("off_policy",), ("rlpd",)),
     "dt": Algorithm("sb3_silfd:DecisionTransformer", ("dt",), ("dt",), offline=True),
 }
 #: Stands for each of the zoo's own algorithms, which come with the zoo's configs and search spaces

@@ -89,10 +89,10 @@ def _draw_curve(panel: Axes, curves: list[pd.DataFrame], column: str, style: dic
 
 def plot_curves(results: pd.DataFrame, x: str = "steps") -> Figure:
     """
-    Mean evaluation return with its 95% band, and the demonstrations' level: a panel for each env and demo set.
+    Mean evaluation return with its 95% band, and the demonstrations' returns: a panel for each env and demo set.
 
     :param results: From ``read_results``
-    :param x: ``"steps"`` or ``"seconds"``. Offline methods take no steps, so against steps they are a level.
+    :param x: ``"steps"`` or ``"seconds"``. Offline methods take no steps, so against steps they are horizontal lines.
     """
     column, x_label = CURVE_AXES[x]
     finals = _finished(results)
@@ -130,7 +130,7 @@ def plot_final(results: pd.DataFrame, x: str = "n_useless") -> Figure:
     Final return against a property of the demo set: a line through the means, and a cross for each seed.
 
     :param results: From ``read_results``
-    :param x: ``"n_useless"``, ``"n_good"``, or ``"demos"`` for the sets by name. Methods without a set are a level.
+    :param x: ``"n_useless"``, ``"n_good"``, or ``"demos"`` for the sets by name. Methods without a set are lines.
     """
     finals = _finished(results)
     styles = _styles(finals)

@@ -90,6 +90,13 @@ def _ddpgfd(trial: Trial) -> Params:
     return params | _uniform(trial, noise_std=(0.05, 0.5))
 
 
+def _rlpd(trial: Trial) -> Params:
+    params = _log_uniform(trial, learning_rate=(1e-4, 1e-3)) | _choices(
+        trial, tau=[0.005, 0.01, 0.02], gamma=[0.98, 0.99, 0.995]
+    )
+    return params | _choices(trial, backup_entropy=[True, False], n_target_critics=[1, 2])
+
+
 #: What a row of ``ALGORITHMS`` can name under ``tuned``
 _PARTS: dict[str, Callable[[Trial], Params]] = {
     "ppo": _on_policy,
@@ -100,6 +107,7 @@ _PARTS: dict[str, Callable[[Trial], Params]] = {
     "prioritized": _prioritized,
     "dqfd": _dqfd,
     "ddpgfd": _ddpgfd,
+    "rlpd": _rlpd,
     "dt": _dt,
 }
 
