@@ -11,12 +11,11 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
-from stable_baselines3 import SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecExtractDictObs, VecFrameStack, VecNormalize
 
-from sb3_silfd import SIL, DDPGfD, DecisionTransformer, Demonstrations, DQfD, SILfD
+from sb3_silfd import RLPD, SIL, DDPGfD, DecisionTransformer, Demonstrations, DQfD, SILfD
 from sb3_silfd.acting.driver import PolicyDriver
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.rollout import roll_out
@@ -26,7 +25,8 @@ pytest.importorskip("onnxscript")
 pytest.importorskip("onnxruntime")
 
 VECTOR, IMAGE = spaces.Box(100, 103, (3,), np.float64), spaces.Box(0, 255, (36, 40, 3), np.uint8)
-MIXED = spaces.Dict(vector=spaces.Box(1e5, 1e5 + 1, (3,)), image=IMAGE)
+# The exporter calls a value of its own "linear".
+MIXED = spaces.Dict(linear=spaces.Box(1e5, 1e5 + 1, (3,)), image=IMAGE)
 BOX = spaces.Box(np.float32([-1, -5]), np.float32([0.1, 8]))
 
 
@@ -69,13 +69,17 @@ CASES = {
     "dict behind all wrappers": lambda: with_demos(
         DDPGfD,
         "MultiInputPolicy",
-        VecFrameStack(VecNormalize(noise(MIXED, BOX), norm_obs_keys=["vector"], clip_obs=1), 2),
+        VecFrameStack(VecNormalize(noise(MIXED, BOX), norm_obs_keys=["linear"], clip_obs=1), 2),
         buffer_size=9,
     ),
     "q-values": lambda: with_demos(DQfD, "MlpPolicy", noise(VECTOR, spaces.Discrete(4))),
-    "sac with gSDE": lambda: SAC("MlpPolicy", VecNormalize(noise(VECTOR, BOX)), buffer_size=9, use_sde=True, seed=0),
-    "lstm": lambda: RecurrentPPO(
-        "MlpLstmPolicy", VecNormalize(noise(VECTOR, BOX)), policy_kwargs={"n_lstm_layers": 2, "lstm_hidden_size": 8}, seed=0
+    "sac actor": lambda: with_demos(RLPD, "MlpPolicy", VecNormalize(noise(VECTOR, BOX)), buffer_size=9, n_critics=2),
+    "lstm with squashed gSDE": lambda: RecurrentPPO(
+        "MlpLstmPolicy",
+        noise(spaces.Box(-1, 1, (3,)), BOX),
+        use_sde=True,
+        policy_kwargs={"n_lstm_layers": 2, "lstm_hidden_size": 8, "squash_output": True},
+        seed=0,
     ),
     "transformer": lambda: with_demos(
         DecisionTransformer,
@@ -157,7 +161,7 @@ def test_what_cannot_be_exported_is_refused_by_name(tmp_path):
     SIL("MlpPolicy", VecNormalize(noise(VECTOR, BOX))).save(tmp_path / "model")
     for model, name in [
         (SIL.load(tmp_path / "model"), "VecNormalize"),
-        (SIL("MlpPolicy", VecExtractDictObs(noise(MIXED, BOX), "vector")), "VecExtractDictObs"),
+        (SIL("MlpPolicy", VecExtractDictObs(noise(MIXED, BOX), "linear")), "VecExtractDictObs"),
         (SIL("MlpPolicy", noise(VECTOR, BOX), policy_kwargs={"features_extractor_class": Branching}), "Branching"),
     ]:
         with pytest.raises(ValueError, match=f"Cannot export.*{name}"):

@@ -55,9 +55,7 @@ def export_model(model: BaseAlgorithm, path: str | os.PathLike[str], env: VecEnv
         try:
             # Traced here, since the ONNX exporter would fall back on a fixed batch size where the policy needs one.
             traced = th.export.export(graph, (example,), dynamic_shapes=([{0: batch} for _ in example],), strict=False)
-            program = th.onnx.export(
-                traced, input_names=graph.input_names, output_names=graph.output_names, dynamo=True, verbose=False
-            )
+            program = th.onnx.export(traced, dynamo=True, verbose=False)
         except RuntimeError as error:
             parts = {type(module).__name__ for module in model.policy.modules() if not _is_stock(type(module))}
             raise ValueError(
@@ -65,6 +63,7 @@ def export_model(model: BaseAlgorithm, path: str | os.PathLike[str], env: VecEnv
                 f"{str(error).strip().splitlines()[0]}"
             ) from error
     assert program is not None
+    _name_ends(program, [*graph.input_names, *graph.output_names])
     proto = program.model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # Stack traces, with this machine's paths
@@ -75,6 +74,16 @@ def export_model(model: BaseAlgorithm, path: str | os.PathLike[str], env: VecEnv
     describe = require("onnx", "onnx").helper.printable_type
     ends = {"input": proto.graph.input, "output": proto.graph.output}
     return "\n".join(f"  {kind} {value.name}: {describe(value.type)}" for kind, values in ends.items() for value in values)
+
+
+def _name_ends(program: "th.onnx.ONNXProgram", names: list[str]) -> None:
+    """Name the inputs and outputs. The exporter would let a key such as ``"linear"`` clash with a value inside."""
+    graph = program.model.graph
+    for value in (*graph.initializers.values(), *(value for node in graph.all_nodes() for value in node.outputs)):
+        if value.name in names:
+            value.name = f"{value.name}.inner"
+    for value, name in zip((*graph.inputs, *graph.outputs), names, strict=True):
+        value.name = name
 
 
 def _plain_policy(model: BaseAlgorithm) -> BasePolicy:
