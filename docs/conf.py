@@ -3,6 +3,9 @@
 import re
 from pathlib import Path
 
+from sphinx.util.inspect import signature as inspect_signature
+from sphinx.util.inspect import stringify_signature
+
 import sb3_silfd
 
 project = "sb3_silfd"
@@ -27,5 +30,12 @@ def _adapt_links(folder: Path, content: list[str]) -> None:
     content[0] = re.sub(r"\[([^\]\n]*)\]\(([^)#:]+)[^)]*\)", adapt, content[0])
 
 
+def _constructor_signature(app, kind, name, value, options, signature, returned):
+    """Classes with a ``base`` choose their parent in ``__new__``, whose signature says nothing of their arguments."""
+    if kind == "class" and "__new__" in {name for cls in value.__mro__ if "sb3_silfd" in cls.__module__ for name in vars(cls)}:
+        return stringify_signature(inspect_signature(value.__init__, bound_method=True), show_annotation=False), None
+
+
 def setup(app):
+    app.connect("autodoc-process-signature", _constructor_signature)
     app.connect("source-read", lambda app, name, content: _adapt_links(Path(app.srcdir, name).parent, content))

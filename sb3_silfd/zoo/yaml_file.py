@@ -92,7 +92,11 @@ def parse_yaml(text: str | bytes, name: str, named: Collection[str] = ()) -> Any
         raise ValueError(f"{name} is nested too deeply") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ValueError(f"{name}{line} is not valid YAML: {error.problem}") from error
+        # As a repr, the text shows what the eye misses, such as a no-break space
+        mark = error.context_mark or error.problem_mark
+        rest = re.split("[\r\n\0]", mark.buffer[mark.pointer : mark.pointer + 30])[0] if mark and mark.buffer else ""
+        near = f", near {rest!r}" if rest else ""
+        raise ValueError(f"{name}{line} is not valid YAML: {error.problem}{near}") from error
     except yaml.reader.ReaderError as error:
         raise ValueError(f"{name} is not UTF-8 text: {error.reason} at position {error.position}") from error
 

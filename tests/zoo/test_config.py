@@ -51,6 +51,7 @@ def test_files_as_people_write_them(data):
         (CLEAN.replace("false", "'false'"), "use_sde must be true or false"),
         (CLEAN + "  gamma: 0.9\n", "line 6 .* 'gamma' is repeated"),
         (CLEAN.replace("  gamma", "\tgamma"), "line 3"),
+        (CLEAN.replace("gamma: ", "gamma:\xa0"), r"near 'gamma:\\xa00.99'"),
         (CLEAN.replace("n_timesteps", "n_timestep"), "Did you mean 'n_timesteps'"),
         (CLEAN.replace("Pick-v0", "pick-v0"), "heading 'pick-v0'"),
         (CLEAN.replace("\n  ", "\n"), "indented under an env id"),
