@@ -1,4 +1,4 @@
-# The differences of BC followed by PPO from on_policy.yml
+# The differences of BC followed by PPO from on_policy.yml and ppo_updates.yml
 
 SILfD/Pommerman-v0: &pommerman
   bc_steps: 5000

@@ -1,5 +1,5 @@
-# What the on-policy algorithms share, in the format of RL Baselines3 Zoo; see docs/zoo.md.
-# An algorithm's own file is laid over this one. Whatever neither sets keeps the constructor's default.
+# The on-policy algorithms' budgets, rollouts and horizons, in the format of RL Baselines3 Zoo; see docs/zoo.md.
+# An algorithm's other files are laid over this one. Whatever none sets keeps the constructor's default.
 
 default:
   n_timesteps: !!float 1e6
@@ -23,8 +23,6 @@ SILfD/CartpoleSwingupSparse-v0: &control
   n_timesteps: !!float 4e5
   n_envs: 8
   n_steps: 256
-  batch_size: 256
-  normalize: {norm_obs: false, norm_reward: true}  # the demonstrations standardise the inputs, and those statistics stay put
 
 SILfD/CheetahRunSparse-v0: *control
 SILfD/WalkerRunSparse-v0: *control
@@ -35,9 +33,6 @@ SILfD/Pommerman-v0: &pommerman
   n_envs: 32
   vec_env_wrapper: sb3_silfd.envs.pommerman.vec_env.batched
   n_steps: 128
-  batch_size: 512
-  n_epochs: 4
   gamma: 0.997
-  learning_rate: lin_5e-4
 
 SILfD/PommermanSmall-v0: *pommerman

@@ -1,4 +1,4 @@
-# POfD's differences from on_policy.yml
+# POfD's differences from on_policy.yml and ppo_updates.yml
 
 SILfD/Chain-v0:
   imitation_coef: 1.0  # it has to outweigh the penalty for a step right

@@ -1,4 +1,4 @@
-# SIL's differences from on_policy.yml
+# SIL's differences from on_policy.yml and ppo_updates.yml
 
 SILfD/CartpoleSwingupSparse-v0: &control
   normalize: true  # it has no demonstrations to standardise its inputs by

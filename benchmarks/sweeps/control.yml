@@ -1,5 +1,5 @@
 # Figure 3 of the SILfD paper: sparse DeepMind Control. About 105 core-minutes.
-# The on-policy methods have the same PPO settings, from zoo_configs/.
+# The on-policy methods have the same PPO settings: SILfD and SILfIL are given those that the others have in zoo_configs/.
 # Cheetah's learning rates come from benchmarks/tune_sweeps.py. They do not carry over to walker, so the other tasks keep the usual ones.
 # Those that do not standardise their inputs by the demonstrations get VecNormalize for it.
 envs:
@@ -17,6 +17,7 @@ demos:
 
 methods:
   SILfD:
+    <<: &updates {batch_size: 256, normalize: {norm_obs: false, norm_reward: true}}
     algo: silfd
     n_evaluations: 20
     envs: &fast_on_cheetah
@@ -24,9 +25,9 @@ methods:
       SILfD/CheetahRunSparse-v0: {learning_rate: 1e-3}
       SILfD/WalkerRunSparse-v0:
       SILfD/HopperHopSparse-v0:
-  SILfD (paper): {algo: silfd, preset: paper, normalize: true}
-  SILfIL: {algo: silfil}
-  SILfIL (paper): {algo: silfil, preset: paper, normalize: true}
+  SILfD (paper): {<<: *updates, algo: silfd, preset: paper, normalize: true}
+  SILfIL: {<<: *updates, algo: silfil}
+  SILfIL (paper): {<<: *updates, algo: silfil, preset: paper, normalize: true}
   SIL: {algo: sil}
   BCSIL: {algo: bcsil}
   BC then PPO: {algo: bc_ppo, n_evaluations: 20, envs: *fast_on_cheetah}

@@ -13,6 +13,6 @@ demos:
   5 demos + 20 random: {n_good: 5, n_useless: 20}
 
 methods:
-  SILfD: {algo: silfd}
+  SILfD: {algo: silfd, batch_size: 256, normalize: {norm_obs: false, norm_reward: true}} # as the others have in zoo_configs/
   BC then PPO: {algo: bc_ppo}
   POfD: {algo: pofd}

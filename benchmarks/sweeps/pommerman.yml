@@ -13,10 +13,13 @@ demos:
   300 demos: {n_good: 300}
 
 methods:
-  SILfD: {algo: silfd, eval_episodes: 500}
-  SILfD (paper): {algo: silfd, preset: paper, ent_coef: 0.01}
-  SILfIL: {algo: silfil, eval_episodes: 500}
-  SILfIL (paper): {algo: silfil, preset: paper, ent_coef: 0.01, learning_rate: lin_1.5e-3}
+  SILfD:
+    <<: &updates {batch_size: 512, n_epochs: 4, learning_rate: lin_5e-4} # as the others have in zoo_configs/
+    algo: silfd
+    eval_episodes: 500
+  SILfD (paper): {<<: *updates, algo: silfd, preset: paper, ent_coef: 0.01}
+  SILfIL: {<<: *updates, algo: silfil, eval_episodes: 500}
+  SILfIL (paper): {<<: *updates, algo: silfil, preset: paper, ent_coef: 0.01, learning_rate: lin_1.5e-3}
   SIL: {algo: sil}
   BCSIL: {algo: bcsil}
   BC then PPO: {algo: bc_ppo, eval_episodes: 500}

@@ -27,15 +27,16 @@ class Algorithm:
     offline: bool = False
 
 
+_BASELINE = ("on_policy", "ppo_updates")
 #: Each algorithm, by its name on the command line. A module under ``--gym-packages`` may add its own.
 ALGORITHMS = {
     "silfd": Algorithm("sb3_silfd:SILfD", ("on_policy", "silfd"), ("sil",), has_base=True),
     "silfil": Algorithm("sb3_silfd:SILfIL", ("on_policy",), ("sil", "cloning"), has_base=True),
-    "sil": Algorithm("sb3_silfd:SIL", ("on_policy", "sil"), ("sil",), has_base=True, takes_demos=False),
-    "bcsil": Algorithm("sb3_silfd:BCSIL", ("on_policy",), ("sil", "cloning"), has_base=True),
+    "sil": Algorithm("sb3_silfd:SIL", (*_BASELINE, "sil"), ("sil",), has_base=True, takes_demos=False),
+    "bcsil": Algorithm("sb3_silfd:BCSIL", _BASELINE, ("sil", "cloning"), has_base=True),
     "bc": Algorithm("sb3_silfd:BC", ("bc",), ("bc",), offline=True),
-    "bc_ppo": Algorithm("sb3_silfd.zoo.bc_ppo:BCThenPPO", ("on_policy", "bc_ppo"), ("ppo", "cloning")),
-    "pofd": Algorithm("sb3_silfd:POfD", ("on_policy", "pofd"), ("pofd",), has_base=True),
+    "bc_ppo": Algorithm("sb3_silfd.zoo.bc_ppo:BCThenPPO", (*_BASELINE, "bc_ppo"), ("ppo", "cloning")),
+    "pofd": Algorithm("sb3_silfd:POfD", (*_BASELINE, "pofd"), ("pofd",), has_base=True),
     "dqfd": Algorithm("sb3_silfd:DQfD", ("off_policy",), ("prioritized", "dqfd")),
     "ddpgfd": Algorithm("sb3_silfd:DDPGfD", ("off_policy",), ("prioritized", "ddpgfd")),
     "rlpd": Algorithm("sb3_silfd:RLPD", ("off_policy",), ("rlpd",)),

@@ -81,8 +81,8 @@ def test_python_conf_file():
 
 def test_bundled_keys_of_another_base_are_dropped():
     env_id = "SILfD/CheetahRunSparse-v0"
-    assert "batch_size" in with_bundled("silfd", env_id, {})
-    assert "batch_size" not in checked("silfd", with_bundled("silfd", env_id, {"base": "a2c"}))
+    assert "batch_size" in with_bundled("sil", env_id, {})
+    assert "batch_size" not in checked("sil", with_bundled("sil", env_id, {"base": "a2c"}))
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
