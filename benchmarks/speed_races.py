@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3 import A2C, DDPG, DQN, PPO
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
@@ -20,7 +20,7 @@ from torch import nn
 
 from benchmarks.baselines import FastPPO
 from demos.scripted import scripted_demos, swing_up
-from sb3_silfd import BC, DDPGfD, Demonstrations, DQfD, SILfD
+from sb3_silfd import BC, RLPD, DDPGfD, Demonstrations, DQfD, SILfD
 
 #: Takes a number of steps and a seed, does the work, and returns the steps that it took
 Run = Callable[[int, int], int]
@@ -152,19 +152,29 @@ def many_demos() -> tuple[Run, Run]:
 
 def _beside_parent(algorithm: Any, parent: Any, task: str, **settings: Any) -> tuple[Run, Run]:
     settings |= {"gradient_steps": 1, "learning_starts": 0, "buffer_size": 100_000, "seed": 0, "device": "cpu"}
-    ours = algorithm("MlpPolicy", task, _demos(task), pretrain_steps=0, **deepcopy(settings))
+    ours = algorithm("MlpPolicy", task, _demos(task), **deepcopy(settings))
     return _resumed(ours), _resumed(parent("MlpPolicy", task, **settings))
 
 
 def dqfd() -> tuple[Run, Run]:
     # DQN skips the network whenever it explores, so both must explore equally often
     settings = {"exploration_initial_eps": 0.05, "exploration_final_eps": 0.05, "train_freq": 4, "batch_size": 128}
-    return _beside_parent(DQfD, DQN, "MountainCar-v0", policy_kwargs={"net_arch": [256, 256]}, **settings)
+    return _beside_parent(
+        partial(DQfD, pretrain_steps=0), DQN, "MountainCar-v0", policy_kwargs={"net_arch": [256, 256]}, **settings
+    )
 
 
 def ddpgfd() -> tuple[Run, Run]:
     settings = {"action_noise": NormalActionNoise(np.zeros(1), np.full(1, 0.1)), "train_freq": 1, "batch_size": 256}
-    return _beside_parent(DDPGfD, DDPG, "MountainCarContinuous-v0", policy_kwargs={"net_arch": [400, 300]}, **settings)
+    return _beside_parent(
+        partial(DDPGfD, pretrain_steps=0), DDPG, "MountainCarContinuous-v0", policy_kwargs={"net_arch": [400, 300]}, **settings
+    )
+
+
+def rlpd() -> tuple[Run, Run]:
+    """With one update for each step, both train the actor equally often."""
+    network = {"net_arch": [256, 256], "n_critics": 10}
+    return _beside_parent(RLPD, SAC, PENDULUM, train_freq=1, batch_size=256, policy_kwargs=network)
 
 
 def cloning() -> tuple[Run, Run]:
@@ -225,6 +235,7 @@ RACES = [
         32_768,
         16_384,
     ),
+    Race("RLPD, Pendulum, 10 critics, 256x256", "SB3 SAC", rlpd, 200, 64),
     Race("DQfD, MountainCar, 256x256", "SB3 DQN", dqfd, 4000, 2000),
     Race("DDPGfD, MountainCar, 400x300", "SB3 DDPG", ddpgfd, 250, 150),
     Race("BC, Pendulum, 256x256", "`imitation` BC", cloning, 1000, 250),
