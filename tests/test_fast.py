@@ -477,6 +477,18 @@ def test_both_trainers_follow_their_loss(env_spaces, settings, terms, fresh_opti
         assert_close(other.state_dict(), policy.state_dict())
 
 
+def test_trainers_refuse_arrays_of_the_wrong_size():
+    for model in make_pair():
+        obs, actions = (tensor.numpy() for tensor in make_batch(model))
+        weights = model.policy.parameters_to_vector()
+        with policy_trainer(model.policy) as trainer:
+            with pytest.raises(ValueError, match="20 values and targets"):
+                trainer.step(trainer.evaluate(obs, actions), value_targets=TARGETS[:, None])
+            with pytest.raises((ValueError, RuntimeError), match="size 21"):
+                trainer.descend(trainer.evaluate(obs, actions), None, np.ones(21), None)
+        np.testing.assert_array_equal(model.policy.parameters_to_vector(), weights)
+
+
 def test_mixed_precision_rounds_gradients_but_not_likelihoods():
     wide = {"net_arch": [256, 256], "activation_fn": nn.ReLU}
     stock, fast = make_pair(policy_kwargs=wide)

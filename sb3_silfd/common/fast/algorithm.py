@@ -41,8 +41,9 @@ class FastOnPolicy(FastEnvWrapping, OnPolicyAlgorithm):
         """Why the update cannot be fused, if there is a reason."""
         if obstacle := training_obstacle(self.policy, self.policy.optimizer):
             return obstacle
-        if super().train.__func__ not in _FUSED_UPDATES:  # type: ignore[attr-defined]
-            return f"there is no kernel for {super().train.__qualname__}"
+        train = super().train
+        if getattr(train, "__func__", None) not in _FUSED_UPDATES:
+            return f"there is no kernel for {getattr(train, '__qualname__', train)}"
         if type(self.rollout_buffer) not in FAST_BUFFERS.values():
             return f"the rollout buffer is a {type(self.rollout_buffer).__name__}"
         return None

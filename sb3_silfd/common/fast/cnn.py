@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import torch as th
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_silfd.common.fast.memory import keep_freed_memory
 from sb3_silfd.common.fast.products import HAS_BFLOAT16
-
-# Just under the largest block that glibc learns to keep
-_KEPT_BYTES = 31 * 2**20
 
 
 def suits_bfloat16(extractor: nn.Module) -> bool:
@@ -27,9 +24,7 @@ def _channels_last(obs: th.Tensor) -> th.Tensor:
 
 def in_bfloat16(extract: Callable[[PyTorchObs], th.Tensor], obs: PyTorchObs) -> th.Tensor:
     """``extract(obs)`` as float32, with its convolutions and products in bfloat16."""
-    # glibc returns freed memory to the system until it has seen a larger block freed, and faulting the casts' pages
-    # back in at each step would cost most of the gain. This block is never touched.
-    np.empty(_KEPT_BYTES, np.uint8)
+    keep_freed_memory()
     obs = {key: _channels_last(part) for key, part in obs.items()} if isinstance(obs, dict) else _channels_last(obs)
     with th.autocast("cpu", th.bfloat16):
         return extract(obs).float()

@@ -28,6 +28,11 @@ class Batch(NamedTuple):
     backward: Callable[..., Any]
 
 
+def _checked(grad: np.ndarray | None, size: int) -> np.ndarray:
+    """The kernels check neither types nor sizes."""
+    return np.zeros(size, np.float32) if grad is None else np.ascontiguousarray(grad, np.float32).reshape(size)
+
+
 class Network:
     """
     What an MLP policy computes. It is valid until a module or tensor of the policy is replaced.
@@ -97,17 +102,16 @@ class Network:
             entropy_grad: np.ndarray | None,
             train_log_std: bool = True,
         ) -> np.ndarray:
-            reached = np.zeros(len(self.flat.parameters), np.bool_)
+            size, reached = len(output), np.zeros(len(self.flat.parameters), np.bool_)
             if log_prob_grad is not None or entropy_grad is not None:
-                given = [np.zeros(len(output), np.float32) if grad is None else grad for grad in (log_prob_grad, entropy_grad)]
-                output_grad, log_std_grad = evaluation.backward(*given)
+                output_grad, log_std_grad = evaluation.backward(_checked(log_prob_grad, size), _checked(entropy_grad, size))
                 actor_backward(output_grad, grads)
                 reached |= self.actor.owned
                 if log_std_grad is not None and train_log_std:
                     grads[self._log_std_segment] += log_std_grad
                     reached[self._log_std_index] = True
             if value_grad is not None:
-                critic_backward(value_grad.reshape(values.shape).copy(), grads)
+                critic_backward(_checked(value_grad, size).reshape(values.shape).copy(), grads)
                 reached |= self.critic.owned
             return reached
 

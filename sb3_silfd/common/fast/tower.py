@@ -8,6 +8,7 @@ import torch as th
 from sb3_silfd.common.fast import kernels
 from sb3_silfd.common.fast.flat import FlatParameters
 from sb3_silfd.common.fast.layers import Stack
+from sb3_silfd.common.fast.memory import keep_freed_memory
 
 #: Takes the gradient at a tower's output, which it may overwrite, and a flat vector to which it adds that of the
 #: weights. Without a vector, it returns the gradient of the inputs instead.
@@ -26,6 +27,7 @@ class Tower:
     """
 
     def __init__(self, stack: Stack, flat: FlatParameters):
+        keep_freed_memory()
         self._weights = flat.weights
         #: Which of the vector's parameters are the tower's
         self.owned = np.zeros(len(flat.parameters), np.bool_)

@@ -67,7 +67,7 @@ class PolicyTrainer:
 
         def backward(*grads: Gradient) -> None:
             pairs = [(output, grad) for output, grad in zip(outputs, grads, strict=True) if grad is not None]
-            th.stack([(output * output.new_tensor(grad)).sum() for output, grad in pairs]).sum().backward()
+            th.stack([(output * output.new_tensor(grad).view_as(output)).sum() for output, grad in pairs]).sum().backward()
 
         values, log_probs, entropies = (output.detach().cpu().numpy() for output in outputs)
         return Batch(values, log_probs, entropies, backward)
@@ -101,12 +101,12 @@ class PolicyTrainer:
         if value_targets is not None:
             if not np.shape(value_targets) == batch.values.shape == (size,):
                 raise ValueError(f"Expected {size} values and targets, got {batch.values.shape} and {np.shape(value_targets)}")
-            value_grad = ((batch.values - value_targets) * (2 * vf_coef / size)).astype(np.float32)
+            value_grad = (batch.values - value_targets) * (2 * vf_coef / size)
         if weights is not None or value_targets is not None:
             self.descend(batch, value_grad, log_prob_grad, entropy_grad)
 
     def descend(self, batch: Batch, value_grad: Gradient, log_prob_grad: Gradient, entropy_grad: Gradient) -> None:
-        """One step on any loss, given its float32 gradients by the batch's three arrays, or None for one that it ignores."""
+        """One step on any loss, given its gradients by the batch's three arrays, or None for one that it ignores."""
         parameters = list(self.policy.parameters())
         for parameter in parameters:
             parameter.grad = None
