@@ -6,7 +6,7 @@ import numpy as np
 
 from sb3_silfd.data.fields import Fields
 from sb3_silfd.data.names import FLAGS, how_to_name
-from sb3_silfd.data.steps import label, place_of_row, take
+from sb3_silfd.data.steps import as_label, label, place_of_row, take
 from sb3_silfd.utils.observations import named_arrays
 
 IGNORE_STEPS = "If the rows are complete and in order, ignore the column. " + how_to_name("step", "None")
@@ -31,10 +31,11 @@ def as_times(values: np.ndarray) -> np.ndarray:
 def numbered(labels: np.ndarray) -> np.ndarray:
     """For each label, the row in which it first appears. A blank repeats the label above, as under a merged cell."""
     labels, rows = labels.reshape(-1), np.arange(len(labels))
-    if labels.dtype.kind in "fO":
+    if labels.dtype.kind not in "biu":
         import pandas as pd  # Slow to import, and seldom needed
 
-        labels = pd.factorize(labels)[0]
+        codes, distinct = pd.factorize(labels, use_na_sentinel=False)
+        labels = pd.factorize(np.array([None if pd.isna(value) else as_label(value) for value in distinct], object))[0][codes]
         labels = labels[np.maximum.accumulate(np.where(labels < 0, 0, rows))]
     _, first_rows, inverse = np.unique(labels, return_index=True, return_inverse=True)
     return first_rows[inverse]

@@ -25,6 +25,17 @@ def _advice(padding: str) -> str:
     return f"Pass padding={padding!r} to Demonstrations.load if so, or padding='none' (--padding on the command line)."
 
 
+def without_totals(fields: Fields) -> Fields:
+    """Take out a spreadsheet's last row, in which every value is the sum of those above."""
+    if "rewards" not in fields or len(fields["actions"]) < 4:
+        return fields
+    for name in ("rewards", "actions", "observations"):
+        for array in named_arrays(fields[name]).values():
+            if not (array[-1].any() and np.allclose(array[-1], array[:-1].sum(axis=0, dtype=float), 1e-3, 1e-6)):
+                return fields
+    return fields if flagged(fields)[-1] else take(fields, slice(-1))
+
+
 def without_final_rows(fields: Fields, padding: str | None) -> tuple[Fields, dict[int, Observations]]:
     """Take out the rows that hold only a final observation, and give these by the step that they follow."""
     is_final = np.zeros(len(fields["actions"]), bool) if padding in ("first", "both") else _blank_rows(fields)

@@ -11,7 +11,7 @@ from sb3_silfd.data.fields import Fields
 from sb3_silfd.data.names import FLAGS, HINTS, LABELS, how_to_name
 from sb3_silfd.data.options import ReadOptions
 from sb3_silfd.data.ordering import as_times, flagged, in_episode_order, lost_steps, numbered, restarts
-from sb3_silfd.data.padding import without_final_rows
+from sb3_silfd.data.padding import without_final_rows, without_totals
 from sb3_silfd.data.steps import Steps, as_flags, cut_off, differ, ending, is_discount, is_missing, labels, whole_episode
 from sb3_silfd.data.structure import numbers
 from sb3_silfd.utils.observations import Observations, join_observations, n_rows, named_arrays, take_rows
@@ -44,7 +44,9 @@ def split(steps: Steps, options: ReadOptions, may_be_one_episode: bool, is_file:
     fields = _by_row(fields, n_steps)
     finals: dict[int, Observations] = {}
     if n_rows(fields["observations"]) == n_steps:
-        fields, finals = without_final_rows(in_episode_order(fields), options.padding or (steps.marks and "none") or None)
+        fields, finals = without_final_rows(
+            in_episode_order(without_totals(fields)), options.padding or (steps.marks and "none") or None
+        )
         n_steps = len(fields["actions"])
     is_end, jumps = _ends(fields, may_be_one_episode)
     if jumps is None and limit and not steps.finished and _add_time_outs(fields, is_end, limit):
@@ -224,7 +226,7 @@ def _episodes(fields: Fields, starts: np.ndarray, stops: np.ndarray, finals: Map
             fields[name][start:stop] if name in fields else None for name in ("actions", "rewards", "action_masks")
         )
         episodes.append(
-            Episode(rows, np.asarray(actions), rewards, masks, **ending(fields, stop - 1), **labels(fields, start))
+            Episode(rows, np.asarray(actions), rewards, masks, **ending(fields, stop - 1), **labels(fields, start, stop))
         )
     return episodes
 

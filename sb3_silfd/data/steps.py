@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -91,23 +92,28 @@ def ending(fields: Fields, row: int) -> dict[str, Any]:
     return {}
 
 
-def label(fields: Fields, name: str, row: int) -> int | str | None:
-    """The number or text in one of the fields that name things, if any."""
-    value = fields[name].flat[row] if name in fields else None
+def as_label(value: Any) -> int | str | None:
+    """A number or text that names something, in one spelling. None for a blank."""
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, "auto"))
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float):
         return int(value) if value.is_integer() else None if np.isnan(value) else str(value)
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return value if value is None or isinstance(value, int) else str(value)
+    if value is None or isinstance(value, int):
+        return value
+    return unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip() or None
 
 
-def labels(fields: Fields, row: int) -> dict[str, Any]:
-    """The id and group of the episode that starts in ``row``."""
-    group = label(fields, "group", row)
-    return {"id": label(fields, "episode", row), "group": None if group is None else str(group)}
+def label(fields: Fields, name: str, start: int, stop: int | None = None) -> int | str | None:
+    """What one of the fields that name things says in a row, or in the first of several in which it is not blank."""
+    rows = range(start, start + 1 if stop is None else stop) if name in fields else ()
+    return next((value for row in rows if (value := as_label(fields[name].flat[row])) is not None), None)
+
+
+def labels(fields: Fields, start: int, stop: int) -> dict[str, Any]:
+    """The id and group of the episode in these rows."""
+    group = label(fields, "group", start, stop)
+    return {"id": label(fields, "episode", start), "group": None if group is None else str(group)}
 
 
 def whole_episode(fields: Fields) -> Episode:
@@ -115,7 +121,7 @@ def whole_episode(fields: Fields) -> Episode:
     n_steps = n_rows(fields["actions"]) if np.ndim(fields["actions"]) else 0
     flags = {name: [as_flags(fields[name], name, n_steps)[-1:].any()] for name in FLAGS if name in fields}
     rewards, masks = fields.get("rewards"), fields.get("action_masks")
-    episode = Episode(fields["observations"], fields["actions"], rewards, masks, **ending(flags, 0), **labels(fields, 0))
+    episode = Episode(fields["observations"], fields["actions"], rewards, masks, **ending(flags, 0), **labels(fields, 0, 1))
     if "next_observations" in fields and n_rows(episode.observations) == n_steps:
         final = take_rows(fields["next_observations"], slice(-1, None))
         episode = replace(episode, observations=join_observations(np.concatenate, [episode.observations, final]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -101,7 +102,9 @@ def numbers(array: Any, field: str) -> np.ndarray:
     if array.dtype == object:
         raise ValueError(f"{field}: expected rows of one shape, got rows of several")
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"{field}: expected numbers, got values of type {array.dtype}")
+        texts = list(map(str, array.flat[:100_000]))
+        example = next((text for text in texts if not re.fullmatch(r"[-+.\de]+", text)), "".join(texts[:1]))
+        raise ValueError(f"{field}: expected numbers, got text such as {example[:60]!r}")
     if array.size == 0 or array.ndim == 0:
         raise ValueError(f"{field}: expected at least one step, got shape {array.shape}")
     return array

@@ -47,6 +47,7 @@ def test_clean(read, tmp_path, assert_same):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("True", "1").replace("False", ""),
         CLEAN.replace("True", "yes").replace("False", "No").replace("-1.5", "\N{MINUS SIGN}1.5"),
+        CLEAN + "Total,1,1.625,0.251,4,-5.5,,",
         "\n".join([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
         "\n".join([HEADER, ROWS[1], ROWS[2], ROWS[0], ROWS[3]]),
         "\n".join([HEADER + ",action_prob,note", *(row + ',0.5,"a, b"' for row in ROWS)]),
@@ -108,6 +109,8 @@ def test_explicit_columns(read, assert_same):
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("obs,action,done\n1,0,0\n#N/A,0,0\n2,0,1\n", "line 3, obs: expected a number"),
         ("obs;action;done\n0,5;0;0\n1.234;0;1\n", "line 3, obs: expected a number with a decimal comma"),
+        (CLEAN.replace("\n1,", "\nZo\xeb,").encode("latin-1"), "line 4, episode: expected text in UTF-8"),
+        ("t,obs,action\n31/01/2025,0,0", "step: expected numbers or times such as"),
         (HEADER, "no rows"),
         ("obs,action,reward\n1,0,0\n2,0,0\n", "no episode boundaries"),
     ],
@@ -147,6 +150,12 @@ def test_own_names_text_ids_and_time_stamps(kind, tmp_path):
     assert [episode.observations.tolist() for episode in demos] == [[3, 4, 5], [0, 1, 2]]
     with pytest.raises(ValueError, match="episode S-1001, rewards: expected finite values, got NaN at step 1"):
         load(log.assign(pnl=log.pnl.where(log.soc != 1)))
+
+
+def test_labels_have_one_spelling():
+    log = {"episode": ["caf\xe9", " cafe\u0301"], "group": ["", "Zoe\u0308 "], "obs": [1, 2], "action": [0, 0]}
+    demos = Demonstrations.load(log)
+    assert (demos.ids, demos.groups) == (["caf\xe9"], ["Zo\xeb"])
 
 
 def test_a_business_discount_says_nothing_of_endings(read, assert_same):

@@ -77,6 +77,7 @@ def test_json(style, transitions, played, tmp_path, assert_same):
     [
         ('{"obs": 1, "action": 0}\n{"obs": 2, "act', "expected JSON.*line 2"),
         ('{"obs": 1, "action": 0, "done": 1}\n[1]', "step 1: expected a dict"),
+        ('{"obs": 1, "action": 0}\n{"obs": "n/a", "action": 0}', "observations: expected numbers, got text such as 'n/a'"),
         ('["log.jsonl"]', "Got str"),
         ('{"x": 1}\n{"x": 2}', "observations: expected them under a usual name"),
         ('{"obs": [1, 2], "action": 0}\n{"obs": [1], "action": 0}', "observations: expected rows of one shape"),

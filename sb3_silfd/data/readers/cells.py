@@ -19,7 +19,7 @@ TRUTH = {
 # 0,5 and 1,25 can only be decimals. 1,234 could be a thousand and more, so it proves nothing.
 DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d*,\d+([eE][-+]?\d+)?")
 GROUPED_BY_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
-TIME = re.compile(r"\d+[-/:]\d|\d+\.\d+\.\d")
+TIME = re.compile(r"\d+[-/:]\d|\d+\.\d+\.\d|.*[a-zA-Z]{3}.*\d")
 # How Python, NumPy and torch print a vector: [1, 2], [1. 2.], array([1., 2.], dtype=float32), (np.float32(1.0),)
 VECTOR_NOISE = re.compile(r"dtype=[\w.]+|(?:np\.\w+|array|tensor)\(|[\[\](),;]")
 
@@ -45,7 +45,7 @@ class CellParser:
         :param field: What the column holds, by its name in ``fields.ALIASES``
         """
         if field in LABELS:
-            return np.array(_each(self._label, cells, lines, name, "a label"), dtype=object)
+            return np.array(_each(self._label, cells, lines, name, "text in UTF-8"), dtype=object)
         if field == "step" and TIME.match(cells[0].strip()):
             return as_times(np.array([cell.strip() for cell in cells]))
         if field in (*FLAGS, "episode_starts", "not_done"):
@@ -66,6 +66,8 @@ class CellParser:
 
     def _label(self, text: str) -> int | str | None:
         """7 and 7.0 are the number, and 007 is text. Equal labels share one object."""
+        if "\N{REPLACEMENT CHARACTER}" in text:
+            raise ValueError(text)
         if text not in self._labels:
             self._labels[text] = int(whole[1]) if (whole := re.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0+)?", text)) else text
         return self._labels[text]

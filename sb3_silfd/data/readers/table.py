@@ -26,7 +26,7 @@ CELLS_PER_CHUNK = 100_000
 
 def read_csv(path: Path, options: ReadOptions) -> Steps:
     """Read the needed columns, a chunk at a time."""
-    # Only numbers and ASCII names matter, so a stray byte in a title or comment does no harm.
+    # A stray byte does no harm in a title, a comment or an unused column. In a label it is refused.
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         header_line, delimiter, header = _find_header(file, options.columns)
         names = [name for name in header if name]
