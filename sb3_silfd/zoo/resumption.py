@@ -43,7 +43,7 @@ class Resumption(Training):
         changed |= {
             key for key in self.settings.keys() - data - {"allow_pickle"} if not is_same(self.settings[key], saved.get(key))
         }
-        for name in ("algo", "seed", "eval_episodes", "eval_env_kwargs"):
+        for name in ("seed", "eval_episodes", "eval_env_kwargs"):
             if getattr(self.args, name) != self.arguments.get(name):
                 changed.add(name)
         if changed:

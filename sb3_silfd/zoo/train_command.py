@@ -38,6 +38,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--checkpoint-minutes", metavar="N", type=float, default=3, help="time between checkpoints; 0 for none (default: 3)"
     )
+    parser.add_argument(
+        "--trial-id", metavar="N", type=int, help="train with this trial's values; needs --storage, --study-name"
+    )
     # The zoo's, which also say what run is meant
     parser.add_argument("-f", "--log-folder", default="logs", help=argparse.SUPPRESS)
     parser.add_argument("--seed", type=int, default=-1, help=argparse.SUPPRESS)
@@ -59,9 +62,6 @@ def main(argv: list[str]) -> None:
         from sb3_silfd.zoo.resumption import Resumption
         from sb3_silfd.zoo.training import Flags, Training
 
-    check_env(args.env, args.gym_packages)
-    check_algo(args.algo)
-    register(args.algo)
     settings = {"allow_pickle": True} if args.allow_pickle else {}
     if args.demos:
         settings["demos"] = args.demos[0] if len(args.demos) == 1 else args.demos
@@ -70,12 +70,19 @@ def main(argv: list[str]) -> None:
         print("There is no run to resume, so a new one begins")
     elif isinstance(args.resume, str) and not (resumed := RunFolder(args.resume, args.env)).arguments():
         raise FileNotFoundError(f"{args.resume} is not the folder of a run on {args.env}")
+    saved = resumed.arguments() if resumed else {}
+    if saved.get("algo", args.algo) != args.algo:
+        raise ValueError(f"{args.resume} is a run of {saved['algo']}: name it with --algo")
+    packages = args.gym_packages or saved.get("gym_packages") or []
+    check_env(args.env, packages)
+    check_algo(args.algo)
+    register(args.algo)
 
     # Of a flag that is given twice, the last counts
     argv = ["--algo", args.algo, "--env", args.env, f"--log-folder={args.log_folder}", *(resumed.flags() if resumed else ())]
     argv += [*rest, *([] if seed is None else [f"--seed={seed}"])]
-    argv += ["--gym-packages", *args.gym_packages] if args.gym_packages else []
-    flags = Flags(settings, reading_arguments(args), 60 * args.checkpoint_minutes or math.inf, resumed)
+    argv += ["--gym-packages", *packages] if packages else []
+    flags = Flags(settings, reading_arguments(args), 60 * args.checkpoint_minutes or math.inf, resumed, args.trial_id)
     with flags.cleanup:
         manager = type("Manager", (Resumption if resumed else Training,), {"flags": flags})
         run_zoo_script("train", argv, ExperimentManager=manager)

@@ -39,6 +39,7 @@ class Flags:
     :param reading: Keywords for ``Demonstrations.load``
     :param checkpoint_seconds: The time between checkpoints
     :param resumed: The run that ``--resume`` goes on with
+    :param trial_id: The trial of a study to take hyperparameters from, a flag that older zoos lack
     :param cleanup: What the command closes at its end
     """
 
@@ -46,6 +47,7 @@ class Flags:
     reading: dict[str, Any] = field(default_factory=dict)
     checkpoint_seconds: float = math.inf
     resumed: RunFolder | None = None
+    trial_id: int | None = None
     cleanup: ExitStack = field(default_factory=ExitStack)
 
 
@@ -85,7 +87,7 @@ class Training(Experiment):
 
     def overrides(self) -> dict[str, Any]:
         """The hyperparameters given as flags."""
-        trial_id = getattr(self, "trial_id", None)
+        trial_id = self.flags.trial_id
         overrides = {**({} if trial_id is None else tuning.trial_settings(self, trial_id)), **(self.custom_hyperparams or {})}
         if self.n_timesteps > 0:
             overrides["n_timesteps"] = self.n_timesteps

@@ -86,6 +86,7 @@ def test_resume_takes_the_same_run_or_none(cli, demo_file, quick):
     cli(f"{command} gamma:0.5 -n 64", fails="Pick-v0_2 began with other gamma, n_timesteps")
     cli(f"{command} --resume {RUN} --seed 2", fails="other seed")
     cli(f"{command} --resume logs", fails="not the folder of a run")
+    cli(f"{command} --resume {RUN} --algo ppo", fails="a run of silfd")
     with RunFolder(RUN, "Pick-v0").lock():
         cli(f"{command} --seed 1", fails="still being trained")
     os.rename("demos.npz", "moved.npz")

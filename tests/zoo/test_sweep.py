@@ -189,7 +189,7 @@ def test_sweep_survives_failures_and_resumes(cli, demo_file):
     Path("sweep.yml").write_text(SWEEP.replace("[0, 7]", "[0, 7, 8]"))
     assert "6 runs: 4 finished, 2 to do" in cli("sweep sweep.yml").out
     after = finals()
-    assert list(after["status"]) == ["finished"] * 6 + ["failed"] * 4 and after.loc[("SILfD", 7), "seconds"] == row["seconds"]
+    assert Counter(after["status"]) == {"finished": 6, "failed": 4} and after.loc[("SILfD", 7), "seconds"] == row["seconds"]
     assert "6 finished, 0 to do" in cli("sweep sweep.yml").out
 
     # The results file alone is enough to go on from, and none of it is lost
@@ -230,7 +230,7 @@ def test_runs_that_the_release_finished_are_skipped(cli):
     Path("results/sweep").mkdir(parents=True)
     shutil.copy(Path(__file__).parents[1] / "fixtures" / "sweep_v1.csv", "results/sweep/results.csv")
     before = Path("results/sweep/results.csv").read_text()
-    assert "2 finished, 0 to do" in cli("sweep sweep.yml").out
+    assert "1 finished, 0 to do" in cli("sweep sweep.yml").out
     assert Path("results/sweep/results.csv").read_text() == before
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import replace
+from inspect import signature
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -93,14 +94,17 @@ def write_minari(demos: Recording, dataset_id: str) -> Path:
         raise ValueError(f"The Minari dataset {dataset_id} exists already, at {folder}. Choose another name or version.")
     spec = gym.registry.get(info.id or "")
     buffer_class = require("minari.data_collector", "data").EpisodeBuffer
+    new_storage = require("minari.dataset.minari_storage", "data").MinariStorage.new
+    # The last Minari for Python 3.10 lacks this option, and its HDF5 files keep images as they are.
+    lossless = {"jpeg_encoding": False} if "jpeg_encoding" in signature(new_storage).parameters else {}
     with atomic_path(folder) as partial:
         partial.mkdir()
-        storage = require("minari.dataset.minari_storage", "data").MinariStorage.new(
+        storage = new_storage(
             partial / "data",
             info.observation_space,
             info.action_space,
             spec and replace(spec, max_episode_steps=info.max_episode_steps),
-            jpeg_encoding=False,
+            **lossless,
         )
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
         storage.update_episodes(buffer_class(**_buffer_fields(episode)) for episode in demos.episodes)
