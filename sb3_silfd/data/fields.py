@@ -81,7 +81,7 @@ def as_arrays(value: Any, field: str) -> Observations:
         value = [None if row is None else as_arrays(row, field) for row in value]
     try:
         if any(row is None for row in value):
-            blank = np.full(np.shape(first), np.nan)
+            blank = np.full(np.asarray(first).shape, np.nan)
             value = [blank if row is None else row for row in value]
         array = np.asarray(value)
         if array.dtype != object or array.ndim == 1:

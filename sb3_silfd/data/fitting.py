@@ -67,7 +67,7 @@ def _fit_observations(
     assert space is not None
 
     def as_they_are() -> list[Episode]:
-        order, own_notes = key_order(episodes, space), {}
+        order, own_notes = key_order(episodes, space), dict[str, None]()
         fitted = for_each(
             lambda e: replace(e, observations=cast_observations(e.observations, space, order, own_notes)), episodes, places
         )
@@ -87,7 +87,7 @@ def _fit_observations(
         if inner == space and not raw:
             continue
         try:
-            rows = for_each(lambda episode, inner=inner: structured(episode.observations, inner), episodes, places)
+            rows = [structured(episode.observations, inner) for episode in episodes]
             if recorded.observation_space != inner and isinstance(inner, spaces.Box):
                 _check_bounds([replace(e, observations=r) for e, r in zip(episodes, rows, strict=True)], places, inner)
         except ValueError:

@@ -27,34 +27,36 @@ def load(source: Any, options: ReadOptions) -> Recording:
     """See ``Demonstrations.load``."""
     fitted, all_places, counts = [], [], Counter[object]()
     # Filler rows, key order and wrappers are decided once for a run of like sources, such as a folder with a file an episode.
-    for (_, marks), parts in groupby(_rejoined(read(source, options)), _kind):
-        recordings, places = [], []
+    for _, group in groupby(_rejoined(read(source, options)), _kind):
+        parts, recordings, places = list(group), [], []
         for part in parts:
             recordings.append(_episodes(part, options))
             for episode in recordings[-1].episodes:
                 places.append((f"{part.path}: " if part.path else "") + place_of(episode, counts[part.path]))
                 counts[part.path] += 1
-        if not places:
-            continue
-        recording = concatenated(recordings)
-        with naming(part.path):
-            padding = options.padding or ("none" if marks is None else find_filler(list(recording.episodes), marks))
-        if padding in FILLERS:
-            episodes = [without_filler(episode, padding) for episode in recording.episodes]
-            places = [place for place, episode in zip(places, episodes, strict=True) if len(episode)]
-            notes = [*recording.notes, f"padding: {padding!r} filler is removed from each episode"]
-            recording = Recording(list(filter(len, episodes)), recording.env_info, notes)
+        recording, places = _without_filler(concatenated(recordings), places, parts[0], options)
         if places:
             fitted.append(fit(recording, places, options))
             all_places += places
     return make_uniform(concatenated(fitted), all_places, options)
 
 
-def _kind(part: Part) -> tuple[object, frozenset[str] | None]:
+def _kind(part: Part) -> tuple[object, ...]:
     data = part.data
-    return (
-        ((data.env_info, data.fields.keys()), data.marks) if isinstance(data, Steps) else ((data.env_info, data.notes), None)
-    )
+    return (data.env_info, data.fields.keys(), data.marks) if isinstance(data, Steps) else (data.env_info, data.notes)
+
+
+def _without_filler(recording: Recording, places: list[str], first: Part, options: ReadOptions) -> tuple[Recording, list[str]]:
+    padding = options.padding
+    if padding is None and isinstance(first.data, Steps):
+        with naming(first.path):
+            padding = find_filler(list(recording.episodes), first.data.marks, options.env_info.max_episode_steps)
+    if padding not in FILLERS:
+        return recording, places
+    episodes = [without_filler(episode, padding) for episode in recording.episodes]
+    notes = [*recording.notes, f"padding: {padding!r} filler is removed from each episode"]
+    places = [place for place, episode in zip(places, episodes, strict=True) if len(episode)]
+    return Recording(list(filter(len, episodes)), recording.env_info, notes), places
 
 
 def _episodes(part: Part, options: ReadOptions) -> Recording:
@@ -87,11 +89,13 @@ def _rejoined(parts: list[Part]) -> Iterable[Part]:
             runs.append([part])
     for run in runs:
         if len(run) > 1:
-            tables = [part.data.fields for part in run if isinstance(part.data, Steps)]
+            tables = [part.data for part in run if isinstance(part.data, Steps)]
             with naming(run[0].path):
-                fields = {name: join_observations(np.concatenate, [table[name] for table in tables]) for name in tables[0]}
+                fields = {
+                    name: join_observations(np.concatenate, [t.fields[name] for t in tables]) for name in tables[0].fields
+                }
             path = run[0].path if run[0].path == run[-1].path or not run[0].path else run[0].path.parent
-            run[0] = Part(replace(run[0].data, fields=fields), path, "", True)
+            run[0] = Part(replace(tables[0], fields=fields), path, "", True)
         yield run[0]
 
 
@@ -100,7 +104,9 @@ def _goes_on(first: Steps | Recording, second: Steps | Recording) -> bool:
     if not (isinstance(first, Steps) and isinstance(second, Steps)) or first.fields.keys() != second.fields.keys():
         return False
     before, after = first.fields, second.fields
-    if np.ndim(before.get("episode")) != 1 or not all(np.ndim(value) or isinstance(value, dict) for value in before.values()):
+    if "episode" not in before or not all(
+        isinstance(value, dict) or value.shape[:1] > (0,) for value in (*before.values(), *after.values())
+    ):
         return False
     if label(before, "episode", -1) != label(after, "episode", 0):
         return False

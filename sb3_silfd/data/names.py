@@ -15,9 +15,9 @@ ALIASES = {
     "rewards": "reward rew r",
     "action_masks": "actionmask infosactionmask infoactionmask",
     "terminated": "terminated termination isterminal term",
-    "truncated": "truncated truncation timeout timedout timelimittruncated trunc",
+    "truncated": "truncated truncation timeout timedout timelimittruncated timelimitreached trunc",
     # An episode's end, of either kind. Data from before gym 0.26 has only this, often under the name "terminal".
-    "done": "done islast episodeend episodeterminal endofepisode gameover terminal",
+    "done": "done islast episodeend episodeterminal endofepisode episodeover isend gameover terminal",
     "not_done": "notdone",
     "discount": "discount mask",
     "episode_starts": "episodestart isfirst",

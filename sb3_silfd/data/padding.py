@@ -10,8 +10,8 @@ from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.fields import Fields
 from sb3_silfd.data.names import FLAGS
 from sb3_silfd.data.ordering import flagged
-from sb3_silfd.data.steps import differ, is_blank, is_missing, place_of_row, take
-from sb3_silfd.utils.observations import Observations, n_rows, named_arrays, take_rows
+from sb3_silfd.data.steps import differ, is_blank, is_missing, moves, place_of_row, take
+from sb3_silfd.utils.observations import Observations, named_arrays, take_rows
 
 #: The names of layouts that have a row for every observation: Dreamer's, DrQ's, RLDS and dm_env
 MARKS = frozenset({"isfirst", "islast", "discount", "discounts", "steptype"})
@@ -84,7 +84,8 @@ def _reset_rows(fields: Fields, certain: bool) -> np.ndarray:
         return rows[:0]
     if certain or (pays_nothing.sum() == len(rows) and ("next_observations" in fields or len(ends) >= ENOUGH_ROWS)):
         return rows
-    if _jumps_late(observations, rows[rows < len(ends) - 1][:32]):
+    after, before = moves(observations, rows, rows - 1)
+    if after > 3 * max(before, 1):
         raise ValueError(
             "the observation jumps one row after each episode's end, not at it. Is the row after an end the reset "
             f"step of a gymnasium vector env? {_advice('reset')}"
@@ -92,27 +93,12 @@ def _reset_rows(fields: Fields, certain: bool) -> np.ndarray:
     return rows[:0]
 
 
-def _jumps_late(observations: Observations, rows: np.ndarray) -> bool:
-    """Whether the observation moves much further after ``rows`` than before them, and than usual."""
-    if len(rows) == 0:
-        return False
-    others = np.setdiff1d(np.linspace(0, n_rows(observations) - 2, 128).astype(int), rows)
-    sample = np.concatenate([rows, rows - 1, others])
-    moves = np.hstack(
-        [
-            np.abs(array[sample + 1].astype(np.float32) - array[sample]).reshape(len(sample), -1)
-            for array in named_arrays(observations).values()
-        ]
-    )
-    after, before, usual = np.split((moves / (moves.mean(axis=0) + 1e-9)).sum(axis=1), [len(rows), 2 * len(rows)])
-    return bool(np.median(after) > 3 * max(np.median(before), usual.mean()))
-
-
-def find_filler(episodes: list[Episode], marks: frozenset[str]) -> str:
+def find_filler(episodes: list[Episode], marks: frozenset[str], limit: int | None) -> str:
     """
     Which of ``FILLERS`` the episodes have, or "none".
 
-    Missing values prove a filler. Zeros do so only in a source with ``marks``, since a real step may be all zeros too.
+    Missing values prove a filler. Zeros do so only in a source with ``marks``, or where an episode has one row more than
+    the time limit allows, since a real step may be all zeros too.
     """
     if not all(_may_have_filler(e) and e.actions.shape[1:] == episodes[0].actions.shape[1:] for e in episodes):
         return "none"
@@ -124,6 +110,8 @@ def find_filler(episodes: list[Episode], marks: frozenset[str]) -> str:
         return "none"
     actions = np.concatenate([episode.actions for episode in episodes])
     rewards = np.concatenate([np.zeros(len(e)) if e.rewards is None else e.rewards.reshape(-1) for e in episodes])
+    longest = max(map(len, episodes))
+    expected = bool(marks) or longest - 1 == limit
     no_action, no_reward = is_blank(actions), is_blank(rewards)
 
     def only_in(blank: np.ndarray, edge: int) -> bool:
@@ -137,15 +125,17 @@ def find_filler(episodes: list[Episode], marks: frozenset[str]) -> str:
         if is_missing(actions[edges[a]]).all():
             return name
         telling = only_in(no_reward, r) or (actions.dtype.kind == "f" and only_in(no_action, a))
-        if marks and len(fitting) == 1:
+        if expected and len(fitting) == 1:
             if telling or (a == r and only_in(no_action & no_reward, a)) or (name == "last" and "islast" in marks):
                 return name
-        if marks or (telling and a == r and len(episodes) > 1 and len(actions) >= ENOUGH_ROWS):
+        if expected or (telling and a == r and len(episodes) > 1 and len(actions) >= ENOUGH_ROWS):
             raise ValueError(f"every episode's {_describe(name)} are zero. Are they filler? {_advice(name)}")
     if marks and only_in(no_reward, 0):
         raise ValueError(f"every episode's first reward is zero. Are its {_describe('both')} filler? {_advice('both')}")
-    if "islast" in marks and no_reward[edges[-1]].all() and not no_reward.all():
-        raise ValueError(f"every episode's last reward is zero. Is that row filler, as in RLDS? {_advice('last')}")
+    # RLDS leaves the last row's values undefined, but robot datasets put a real step there, which holds their only reward.
+    if "islast" in marks and longest != limit and not np.delete(no_reward, edges[-1]).all():
+        if "isfirst" in marks or no_reward[edges[-1]].all():
+            raise ValueError(f"is_last: is each episode's last row filler, as in RLDS? {_advice('last')}")
     return "none"
 
 

@@ -124,6 +124,9 @@ OBJECT_READERS = [
     Reader(_has("terminations", "infos"), minari.read_minari_episode),
     Reader(_has("observations", "actions", "dones", "pos", "full"), replay_buffer.read_replay_buffer),
     Reader(_has("episodes"), lambda dataset, _: list(dataset.episodes)),
+    Reader(
+        lambda source: isinstance(source, np.ndarray) and source.dtype.names, lambda a, _: {n: a[n] for n in a.dtype.names}
+    ),
     Reader(records.is_record, lambda record, _: records.as_dict(record)),
     Reader(
         lambda source: (

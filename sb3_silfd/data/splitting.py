@@ -12,7 +12,18 @@ from sb3_silfd.data.names import FLAGS, HINTS, LABELS, how_to_name
 from sb3_silfd.data.options import ReadOptions
 from sb3_silfd.data.ordering import as_times, flagged, in_episode_order, lost_steps, numbered, restarts
 from sb3_silfd.data.padding import without_final_rows, without_totals
-from sb3_silfd.data.steps import Steps, as_flags, cut_off, differ, ending, is_discount, is_missing, labels, whole_episode
+from sb3_silfd.data.steps import (
+    Steps,
+    as_flags,
+    cut_off,
+    differ,
+    ending,
+    is_discount,
+    is_missing,
+    labels,
+    moves,
+    whole_episode,
+)
 from sb3_silfd.data.structure import numbers
 from sb3_silfd.utils.observations import Observations, join_observations, n_rows, named_arrays, take_rows
 
@@ -36,7 +47,7 @@ def split(steps: Steps, options: ReadOptions, may_be_one_episode: bool, is_file:
     fits_one_episode = may_be_one_episode and not (is_file and limit and n_steps > limit + 1)
     if (
         fits_one_episode
-        and not any(np.ndim(fields.get(name)) for name in BOUNDARY_FIELDS)
+        and not any(np.ndim(fields.get(name, 0)) for name in BOUNDARY_FIELDS)
         and "next_observations" not in fields
     ):
         return Recording([whole_episode(_with_discount(fields, np.array([-1])))], steps.env_info, [*notes, ONE_EPISODE])
@@ -161,12 +172,17 @@ def _ends(fields: Fields, may_be_one_episode: bool) -> tuple[np.ndarray, np.ndar
     if n_repeats and 2 * n_repeats >= doubtful.sum():
         is_labelled = bool(fields.keys() & {"episode", "episode_starts"}) or restarted.any()
         is_one_run = may_be_one_episode and not flags[0] and flags[flags.argmax() :].all()
-        has_resets = jumps is not None and (jumps & ~flags[:-1]).any()
-        if is_labelled or is_one_run or _runs_go_on(flags, certain, timed_out, has_resets):
-            if "terminated" in fields:
-                fields["terminated"] = fields["terminated"] & ~timed_out
-            return certain, jumps
-    return certain | doubtful, jumps
+        has_resets = jumps is not None and bool((jumps & ~flags[:-1]).any())
+        goes_on = is_labelled or is_one_run or _runs_go_on(flags, certain, timed_out, has_resets)
+    elif doubtful.any() and fields.keys() & {"episode", "episode_starts"} and n_rows(fields["observations"]) == len(flags):
+        # A lone flag ends nothing if the env is seen to be reset between the labelled episodes, and not after the flag.
+        at_flags, at_labels = moves(fields["observations"], np.flatnonzero(doubtful), np.flatnonzero(labelled))
+        goes_on = at_flags < 2 and at_labels > 3
+    else:
+        goes_on = False
+    if goes_on and "terminated" in fields:
+        fields["terminated"] = fields["terminated"] & ~timed_out
+    return certain if goes_on else certain | doubtful, jumps
 
 
 def _runs_go_on(flags: np.ndarray, certain: np.ndarray, timed_out: np.ndarray, has_resets: bool) -> bool:

@@ -158,6 +158,19 @@ def differ(first: Observations, second: Observations) -> np.ndarray:
     return result
 
 
+def moves(observations: Observations, *groups: np.ndarray) -> list[float]:
+    """For each group of rows, how far the observation moves after them (the median), in units of an ordinary step."""
+    last = n_rows(observations) - 1
+    samples = [rows[rows < last][:32] for rows in groups]
+    samples.append(np.setdiff1d(np.linspace(0, last - 1, 128).astype(int), np.concatenate(groups)))
+    if not all(map(len, samples)):
+        return [1.0] * len(groups)
+    rows, arrays = np.concatenate(samples), named_arrays(observations).values()
+    changes = np.hstack([np.abs(array[rows + 1].astype(np.float32) - array[rows]).reshape(len(rows), -1) for array in arrays])
+    *sizes, usual = np.split((changes / (changes.mean(axis=0) + 1e-9)).sum(axis=1), np.cumsum(list(map(len, samples[:-1]))))
+    return [float(np.median(size) / (usual.mean() + 1e-9)) for size in sizes]
+
+
 def is_discount(values: Any) -> bool:
     """Whether the values are 0 or one factor close to 1, as RL's discounts and masks are, and prices' discounts are not."""
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":

@@ -53,7 +53,7 @@ def test_steps_with_vector_actions_and_no_rewards():
     assert [episode.actions.shape for episode in load(steps)] == [(3, 2)] * 2
 
 
-@pytest.mark.parametrize("style", ["lines", "array", "pretty", "episodes", "batches"])
+@pytest.mark.parametrize("style", ["lines", "array", "pretty", "episodes", "batches", "columns", "split"])
 def test_json(style, transitions, played, tmp_path, assert_same):
     def dump(value, **kwargs):
         return json.dumps(value, default=lambda array: array.tolist(), **kwargs)
@@ -62,6 +62,8 @@ def test_json(style, transitions, played, tmp_path, assert_same):
     log = pd.DataFrame(transitions).assign(eps_id=np.repeat([7, 8, 9], played.lengths))
     text = {
         "lines": "\ufeff" + "".join(dump(step) + "\r\n\n" for step in transitions),
+        "columns": log.to_json(double_precision=15),
+        "split": log.to_json(orient="split", double_precision=15),
         "array": dump(transitions),
         "pretty": dump({"env": CAR, "episodes": episodes}, indent=2),
         "episodes": "\n".join(map(dump, episodes)),
@@ -205,6 +207,7 @@ def test_wider_rows_that_are_no_stacks_are_refused(flat):
 
 def test_bare_pairs_serve_cloning_only(flat):
     pairs = {name: flat[name] for name in ("observations", "actions")}
+    assert not BC("MlpPolicy", CAR, demos={**pairs, "total_reward": 3}).demo_store.info["terminated"].any()
     assert load(pairs, CAR).n_steps == len(flat["actions"])
     shuffled = {**pairs, "rewards": flat["rewards"], "next_obs": flat["observations"][::-1]}
     for source in (pairs, {**pairs, "rewards": flat["rewards"]}, shuffled):

@@ -66,9 +66,17 @@ def test_zeros_under_other_names_must_be_declared(place, played, assert_same):
     arrays = end_to_end([padded(episode, place, place, one_hot=False) for episode in played])
     plain = {"obs": arrays["observation"], "action": arrays["action"], "reward": arrays["reward"], "done": arrays["is_last"]}
     with pytest.raises(ValueError, match=f"padding='{place}'.*padding='none'"):
-        load(plain, CAR)
-    assert_same(load(plain, CAR, padding=place), played)
+        load(plain)
+    assert_same(load(load(plain, padding=place), CAR), played)
+    assert_same(load(plain, CAR), played)  # 201 rows in an episode of at most 200 steps
     assert (load(plain, padding="none").lengths == played.lengths + 1).all()
+
+
+def test_rlds_filler_that_is_not_zero(played, assert_same):
+    episodes = [padded(episode, "last", "last", filler=7, one_hot=False) for episode in played]
+    with pytest.raises(ValueError, match=r"as in RLDS.*padding='last'"):
+        load(episodes, CAR)
+    assert_same(load(episodes, CAR, padding="last"), played)
 
 
 def test_real_steps_are_not_taken_for_filler():
@@ -128,6 +136,12 @@ def test_flags_that_stay_on_near_the_goal(marker):
     else:
         demos = load({**arrays, marker: markers[marker]})
         assert (demos.lengths.tolist(), demos.returns.tolist()) == ([10] * 3, [4, 3, 0])
+
+
+def test_a_lone_flag_within_a_labelled_episode(frame, played):
+    assert load(frame.assign(terminated=frame.step == 50)).lengths.tolist() == played.lengths.tolist()
+    sessions = frame.drop(columns="step").assign(episode=frame.episode // 2)
+    assert load(sessions).lengths.tolist() == played.lengths.tolist()
 
 
 def test_true_episodes_of_one_step():

@@ -93,7 +93,10 @@ def read_groups(groups: Mapping[Any, Mapping[str, str]], read: Read, options: Re
 
 def select(names: Collection[str], options: ReadOptions, ordered: bool = True) -> Selection:
     """``select_fields``, leaving out the keys that a Dict env has no use for."""
-    selection = select_fields(names, options.columns, ordered)
+    columns = options.columns
+    if not options.require_episodes and "rewards" not in fields_among(names, columns):
+        columns = {**columns, "rewards": None}  # Whoever needs no returns need not be asked about total_reward.
+    selection = select_fields(names, columns, ordered)
     # LeRobot's next.done is a termination, unless a time limit says otherwise.
     if selection.get("done") == "next.done" and "terminated" not in selection and not options.env_info.max_episode_steps:
         selection["terminated"] = selection.pop("done")

@@ -22,7 +22,7 @@ class ParquetColumns:
         self.names = self._leaves(self._parquet.read_schema(paths[0]), ())
 
     def _leaves(self, fields: Any, parents: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-        names = {}
+        names: dict[str, tuple[str, ...]] = {}
         for field in fields:
             route = (*parents, field.name)
             names |= self._leaves(field.type, route) if self._pyarrow.types.is_struct(field.type) else {"/".join(route): route}

@@ -44,11 +44,9 @@ def read_pickle(path: Path, options: ReadOptions) -> Any:
 
 
 def read_npy(path: Path, options: ReadOptions) -> Any:
-    """The dict or list that ``np.save`` pickled, or the columns of a structured array."""
+    """The dict or list that ``np.save`` pickled, or a structured array."""
     with path.open("rb") as file:
         array = read_array(file, path.stat().st_size, path.name, options)
-    if array.dtype.names:
-        return {name: array[name] for name in array.dtype.names}
-    if array.dtype != np.dtype(object):
+    if not array.dtype.names and array.dtype != np.dtype(object):
         raise ValueError(f"expected observations and actions, got one unnamed array of shape {array.shape}")
-    return array.tolist()
+    return array if array.dtype.names else array.tolist()

@@ -14,12 +14,14 @@ from sb3_silfd.data.fields import as_arrays, flattened
 from sb3_silfd.data.names import FLAGS, fields_among, select_fields, selected_names
 from sb3_silfd.data.options import ReadOptions
 
+#: Parsed JSON takes about this many times the size of its text
+PARSED_SIZE = 6
 _SPACE = re.compile(r"\s*")
 
 
 def read_json(path: Path, options: ReadOptions) -> Any:
     """The value in a JSON file, or the list of those in JSON lines."""
-    options.reserve(path.name, (path.stat().st_size,))
+    options.reserve(path.name, (path.stat().st_size, PARSED_SIZE))
     decoder, values = json.JSONDecoder(), []
     try:
         text = path.read_text(encoding="utf-8-sig").rstrip()
@@ -29,7 +31,18 @@ def read_json(path: Path, options: ReadOptions) -> Any:
             values.append(value)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"expected JSON or JSON lines in UTF-8: {error}") from None
-    return values[0] if len(values) == 1 and not holds_steps(values, options) else values
+    return _from_pandas(values[0]) if len(values) == 1 and not holds_steps(values, options) else values
+
+
+def _from_pandas(value: Any) -> Any:
+    """``DataFrame.to_json`` keys each column's cells by row, or lists the names apart from the rows."""
+    if not isinstance(value, dict):
+        return value
+    if {"columns", "data"} <= value.keys():
+        return [dict(zip(value["columns"], row, strict=True)) for row in value["data"]]
+    if all(isinstance(column, dict) and all(map(str.isdigit, column)) for column in value.values()):
+        return {name: list(column.values()) for name, column in value.items()}
+    return value
 
 
 def is_record(source: Any) -> bool:
@@ -67,7 +80,7 @@ def _is_step(record: Mapping[str, Any], n_items: int, options: ReadOptions) -> b
         return True
     if len(action) == len(observation) == 1 and n_items > 1 and flags and not any(map(np.any, flags)):
         return True  # The batch of a vector env with one env
-    if action.ndim > 1 or np.size(values.get("rewards")) > 1 or any(flag.size > 1 for flag in flags):
+    if action.ndim > 1 or np.size(values.get("rewards", 0)) > 1 or any(flag.size > 1 for flag in flags):
         return False
     # What is left is a vector: one action, or the single numbers of a whole episode.
     could_be_episode = len(observation) - len(action) in (0, 1)

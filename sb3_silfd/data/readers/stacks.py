@@ -26,7 +26,7 @@ def unstacked(steps: Steps, options: ReadOptions) -> Steps | list[Steps]:
     if not is_ragged:
         _refuse_steps_first(fields, observations[0])
         # Several zeros in a row of masks mark padding, where a single one would mark a termination.
-        masks = fields.get("discount")
+        masks = fields.get("discount", np.zeros(0))
         if np.shape(masks) == actions.shape[:2] and (np.count_nonzero(masks == 0, axis=1) > 1).any():
             fields = {"lengths": np.count_nonzero(masks, axis=1), **{k: v for k, v in fields.items() if k != "discount"}}
     episodes = []
@@ -48,11 +48,12 @@ def _is_stacked(fields: Fields, observations: list[np.ndarray], options: ReadOpt
     if space is not None and math.prod(actions.shape[1:]) == math.prod(space.shape or ()):
         return False
     # Rewards and flags are one number a step, so their shape tells.
-    if "rewards" in fields:
-        return np.shape(fields["rewards"])[:2] == actions.shape[:2]
-    if any(np.shape(fields.get(name))[:2] == actions.shape[:2] for name in FLAGS):
-        return True
-    return actions.ndim > 2 or (observations[0].ndim > 2 and space is not None)
+    shapes = [np.shape(fields[name])[:2] for name in ("rewards", *FLAGS) if name in fields]
+    if observations[0].ndim == 2 and getattr(options.env_info.observation_space, "shape", None) not in ((), (1,)):
+        return set(shapes) == {actions.shape[:2]}
+    if "rewards" in fields or (shapes and space is None and actions.ndim == 2):
+        return shapes[0] == actions.shape[:2]
+    return True
 
 
 def _refuse_steps_first(fields: Fields, observations: np.ndarray) -> None:
@@ -60,9 +61,9 @@ def _refuse_steps_first(fields: Fields, observations: np.ndarray) -> None:
     shape = fields["actions"].shape[:2]
     flags = np.zeros(shape, bool)
     for name in FLAGS:
-        if np.size(fields.get(name)) == flags.size:
+        if np.size(fields.get(name, 0)) == flags.size:
             flags |= fields[name].reshape(shape) == 1
-    one_for_each = any(np.shape(fields.get(name)) == shape[:1] for name in (*FLAGS, "lengths", "episode"))
+    one_for_each = any(np.shape(fields.get(name, 0)) == shape[:1] for name in (*FLAGS, "lengths", "episode"))
     if flags.any(axis=1).all() or observations.shape[1] > shape[1] or one_for_each or shape[0] == 1:
         return
     block = np.nan_to_num(observations[:32, :32].astype(np.float32))
@@ -81,7 +82,7 @@ def _refuse_steps_first(fields: Fields, observations: np.ndarray) -> None:
 def _without_padding(fields: Fields) -> Fields:
     """One episode's rows, without those that only fill it up to the length of the others."""
     width, observations = len(fields["actions"]), named_arrays(fields["observations"]).values()
-    ends = [np.flatnonzero(fields[name] == 1) for name in FLAGS if np.size(fields.get(name)) == width]
+    ends = [np.flatnonzero(fields[name] == 1) for name in FLAGS if np.size(fields.get(name, 0)) == width]
     end = min((int(rows[0]) + 1 for rows in ends if len(rows)), default=None)
     if np.shape(fields.get("lengths", [])) == () and 0 < fields["lengths"] <= width:
         length = int(fields.pop("lengths"))
@@ -89,7 +90,8 @@ def _without_padding(fields: Fields) -> Fields:
     elif end is not None and all(_is_constant(array[end + len(array) - width :]) for array in observations):
         length = end
     else:
-        arrays = [array[-width:] for array in (*observations, fields["actions"], fields.get("rewards", fields["actions"]))]
+        values = [*observations, *(fields[name] for name in ("actions", "rewards") if name in fields)]
+        arrays = [array[-width:] for array in values]
         length = width - int(np.argmin(np.all([is_blank(array) for array in arrays], axis=0)[::-1]))
     return {
         name: map_observations(lambda array: array[: length + len(array) - width] if array.ndim else array, value)
