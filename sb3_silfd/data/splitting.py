@@ -41,24 +41,26 @@ def split(steps: Steps, options: ReadOptions, may_be_one_episode: bool, is_file:
     :param is_file: They are a whole file, which is one episode only if the env's time limit allows it
     """
     fields, limit = _with_plain_flags(steps), options.env_info.max_episode_steps
-    n_steps, notes = len(fields["actions"]), list(steps.notes)
-    if steps.is_episode or any(name in fields and fields[name].size == 1 for name in FLAGS):
-        return Recording([whole_episode(_with_discount(fields, np.array([-1])))], steps.env_info, notes)
+    n_steps = len(fields["actions"])
     fits_one_episode = may_be_one_episode and not (is_file and limit and n_steps > limit + 1)
-    if (
-        fits_one_episode
-        and not any(np.ndim(fields.get(name, 0)) for name in BOUNDARY_FIELDS)
-        and "next_observations" not in fields
-    ):
-        return Recording([whole_episode(_with_discount(fields, np.array([-1])))], steps.env_info, [*notes, ONE_EPISODE])
+    has_one_ending = steps.is_episode or any(fields[name].size == 1 for name in FLAGS if name in fields)
+    may_hold_ends = "next_observations" in fields or any(fields[name].ndim for name in BOUNDARY_FIELDS if name in fields)
+    if has_one_ending or (fits_one_episode and not may_hold_ends):
+        episode = whole_episode(_with_discount(fields, np.array([-1])))
+        return Recording([episode], steps.env_info, steps.notes if has_one_ending else [*steps.notes, ONE_EPISODE])
+    return _split_rows(_by_row(fields, n_steps), steps, options, may_be_one_episode, fits_one_episode)
 
-    fields = _by_row(fields, n_steps)
+
+def _split_rows(
+    fields: Fields, steps: Steps, options: ReadOptions, may_be_one_episode: bool, fits_one_episode: bool
+) -> Recording:
+    notes, limit = list(steps.notes), options.env_info.max_episode_steps
     finals: dict[int, Observations] = {}
-    if n_rows(fields["observations"]) == n_steps:
-        fields, finals = without_final_rows(
-            in_episode_order(without_totals(fields)), options.padding or (steps.marks and "none") or None
-        )
-        n_steps = len(fields["actions"])
+    if n_rows(fields["observations"]) == len(fields["actions"]):
+        # A layout with filler of its own has no reset rows.
+        padding = options.padding or ("none" if steps.marks else None)
+        fields, finals = without_final_rows(in_episode_order(without_totals(fields)), padding)
+    n_steps = len(fields["actions"])
     is_end, jumps = _ends(fields, may_be_one_episode)
     if jumps is None and limit and not steps.finished and _add_time_outs(fields, is_end, limit):
         notes.append(f"the source marks no time-outs: episodes are also split every {limit} steps")

@@ -15,6 +15,7 @@ from stable_baselines3.common.envs import FakeImageEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
 from sb3_silfd import BC, Demonstrations, SILfD
+from sb3_silfd.data.episode import Episode
 
 CAR = "MountainCar-v0"
 load = Demonstrations.load
@@ -46,6 +47,11 @@ def test_one_record_a_step(transitions, played, assert_same):
     as_tuples = (transition(*step.values()) for step in transitions)
     for source in (transitions, as_tuples, batched, keyed, nested, {"transitions": transitions}, pd.DataFrame(transitions)):
         assert_same(load(source, CAR), played)
+
+
+def test_episodes_of_one_step_are_not_joined():
+    snippet = Episode(np.zeros((1, 2)), np.ones(1), np.zeros(1))
+    assert load([snippet, snippet], CAR).lengths.tolist() == [1, 1]
 
 
 def test_steps_with_vector_actions_and_no_rewards():

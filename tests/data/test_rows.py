@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sb3_silfd import Demonstrations
+from sb3_silfd import BC, Demonstrations
 
 CAR = "MountainCar-v0"
 load = Demonstrations.load
@@ -184,6 +184,12 @@ def test_lost_rows_leave_fragments_that_rank_last(lost, lengths, reward, frame, 
     assert demos.lengths.tolist() == [*lengths, *played.lengths[1:]] and demos.ids == [0] * len(lengths) + [1, 2]
     assert all(episode.fragment and episode.ending == "cut off" for episode in demos[:-2])
     assert demos.scores[:-2].max() < demos.scores[-2:].min()
+
+
+def test_a_model_ranks_fragments_last_too(frame):
+    demos = load(frame.assign(reward=frame.terminated * 1.0).drop(index=range(20, 70)), CAR)
+    scores = BC("MlpPolicy", CAR, demos=demos).demo_store.info["score"]
+    assert demos.returns.tolist() == [0, 1, 0, 1] and scores[:2].max() < scores[2:].min()
 
 
 def test_next_observations_show_lost_rows(frame, played):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sb3_silfd.data.episode import Episode
 from sb3_silfd.data.fields import as_arrays, flattened
 from sb3_silfd.data.names import FLAGS, fields_among, select_fields, selected_names
 from sb3_silfd.data.options import ReadOptions
@@ -46,7 +47,9 @@ def _from_pandas(value: Any) -> Any:
 
 
 def is_record(source: Any) -> bool:
-    """Whether this is a named tuple, or an object with observations and actions among its attributes."""
+    """Whether this is a named tuple, or another library's object with observations and actions among its attributes."""
+    if isinstance(source, Episode):
+        return False
     return hasattr(source, "_asdict") or {"observations", "actions"} <= fields_among(getattr(source, "__dict__", ()), {})
 
 
