@@ -107,7 +107,7 @@ def _as_function(wrapper: gym.Wrapper, method: str, sample: list[Any]) -> tuple[
             function = getattr(copy.deepcopy(wrapper, {id(wrapper.env): spaces_only}), method)
             first = [copy.deepcopy(function(value)) for value in copy.deepcopy(sample)]
             again = [copy.deepcopy(function(value)) for value in copy.deepcopy(sample[::-1])][::-1]
-            if data_equivalence(first, again, exact=True):
+            if data_equivalence(first, again):
                 return function, first
     except Exception as error:  # Whatever the user's code raises without its env
         reason = f"needs more than the recording holds ({type(error).__name__}: {error})"
