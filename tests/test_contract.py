@@ -36,7 +36,8 @@ SETTINGS = {
     "RLPD": {"buffer_size": 200, "batch_size": 8, "learning_starts": 8, "train_freq": 8, "gradient_steps": 2, "n_critics": 3},
 }
 OFFLINE = {"BC", "DecisionTransformer"}
-BUILT_ON_IMITATION = NEED_NO_REWARDS = {"BC", "BCSIL", "POfD", "SILfIL"}
+BUILT_ON_IMITATION = {"BC", "BCSIL", "POfD"}
+NEED_NO_REWARDS = {*BUILT_ON_IMITATION, "SILfIL"}
 REFUSE_TRUSTED = {"DecisionTransformer", "DQfD", "DDPGfD", "RLPD"}
 ONLY_ACTION = {"DQfD": "discrete", "DDPGfD": "box", "RLPD": "box"}
 
@@ -237,7 +238,7 @@ class AddAt(BaseCallback):
         return True
 
 
-@each(but=["SIL", "SILfIL"])
+@each(but=["SIL"])
 @pytest.mark.parametrize("when", ["before", "between", "during"])
 def test_added_demos_are_learned_from(name, when):
     def trained(answer):

@@ -20,7 +20,6 @@ from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.watch import watch_wrappers
 from sb3_silfd.common.export.writer import export_model
 from sb3_silfd.common.standardize import fit_standardizers
-from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.replay.demos import DemoStore, FittedDemos, fit_demos, step_template
 from sb3_silfd.utils.algorithms import ALGORITHM_MODULES
 from sb3_silfd.utils.files import atomic_write
@@ -105,7 +104,7 @@ class DemoAlgorithm(BaseAlgorithm):
 
     def _use_demos(self, demos: FittedDemos) -> None:
         """React to new demonstrations, as ``_as_stored`` made them. They are now the last in ``demo_store``."""
-        self._standardize(demos)
+        self._standardize()
 
     def _lacks_demos(self) -> bool:
         """Whether training needs demonstrations that the model does not hold, as after ``load`` without them."""
@@ -129,14 +128,11 @@ class DemoAlgorithm(BaseAlgorithm):
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_demo_store"]
 
-    def _standardize(self, demos: FittedDemos, *others: th.nn.Module) -> None:
+    def _standardize(self, *others: th.nn.Module) -> None:
         """Fit the input statistics of the policy, and of any ``others``, to all demonstrations, unless training has begun."""
         assert self.env is not None
         if self._n_updates == 0:
-            if self._demo_store and len(self._demo_store.info) > len(demos.episodes):
-                episodes = self._demo_store.episodes()
-                demos = FittedDemos(episodes, Demonstrations(episodes))
-            fit_standardizers(th.nn.ModuleList([self.policy, *others]), demos, EnvView(self.env))
+            fit_standardizers(th.nn.ModuleList([self.policy, *others]), self.demo_store, EnvView(self.env))
 
     @classmethod
     def algorithm_name(cls) -> str:

@@ -196,7 +196,7 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, FastEnvWrapping, OffPolicyAlgorithm)
                 store.columns[name][steps] = values
         self._ensure_buffer().follow_demos()
         self._had_demos = self._demos_changed = True
-        self._standardize(demos)
+        self._standardize()
 
     def _setup_learn(
         self,

@@ -1,11 +1,13 @@
 """Making an algorithm into the on-policy algorithm that the user chose as its ``base``."""
 
+import json
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 from sb3_contrib import TRPO, MaskablePPO
 from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.save_util import json_to_data
 
 from sb3_silfd.common.algorithm import DemoAlgorithm, ModelPath
 from sb3_silfd.common.fast import FastOnPolicy
@@ -16,21 +18,28 @@ BASES: dict[str, type] = {"ppo": PPO, "a2c": A2C, "trpo": TRPO, "maskable_ppo": 
 RECURRENT_ERROR = "Steps are imitated singly and in random order, which a recurrent policy cannot do. Stack frames instead."
 
 
-def base_name(base: Any) -> str:
-    """The key in ``BASES`` for what the user passed: a key in any letter case, or the class itself."""
+def base_class(base: str | type) -> type:
+    """The algorithm that the user means: a key of ``BASES`` in any letter case, one of its classes, or a subclass of one."""
     for name, algorithm in BASES.items():
-        if base is algorithm or str(base).lower() in (name, algorithm.__name__.lower()):
-            return name
+        if isinstance(base, type) and issubclass(base, algorithm):
+            return base
+        if str(base).lower() in (name, algorithm.__name__.lower()):
+            return algorithm
     if "recurrent" in str(base).lower() or "lstm" in str(base).lower():
         raise ValueError(RECURRENT_ERROR)
-    raise ValueError(f"base must be one of {list(BASES)}, not {base!r}")
+    raise ValueError(f"base must be one of {list(BASES)} or a subclass of one, not {base!r}")
+
+
+def base_name(base: str | type) -> str:
+    """The key in ``BASES`` of what the user passed, or of the algorithm that it extends."""
+    return next(name for name, algorithm in BASES.items() if issubclass(base_class(base), algorithm))
 
 
 @cache
-def _with_base(variant: type, base: str) -> type:
+def _with_base(variant: type, base: type) -> type:
     """The class that inherits from both ``variant``, such as SILfD, and the algorithm ``base``."""
-    attributes = {"__module__": variant.__module__, "__doc__": variant.__doc__, "_variant": variant, "base": base}
-    return type(variant.__name__, (variant, BASES[base]), attributes)
+    attributes = {"__module__": variant.__module__, "__doc__": variant.__doc__, "_variant": variant, "_base_class": base}
+    return type(variant.__name__, (variant, base), {**attributes, "base": base_name(base)})
 
 
 class OnBase(DemoAlgorithm, FastOnPolicy):
@@ -38,9 +47,12 @@ class OnBase(DemoAlgorithm, FastOnPolicy):
 
     base: ClassVar[str] = "ppo"
     _variant: ClassVar[type]
+    _base_class: ClassVar[type]
 
-    def __new__(cls: type[SelfOnBase], *args: Any, base: Any = None, **kwargs: Any) -> SelfOnBase:
-        return object.__new__(_with_base(vars(cls).get("_variant", cls), base_name(base or cls.base)))
+    def __new__(cls: type[SelfOnBase], *args: Any, base: str | type | None = None, **kwargs: Any) -> SelfOnBase:
+        return object.__new__(
+            _with_base(vars(cls).get("_variant", cls), base_class(base or getattr(cls, "_base_class", cls.base)))
+        )
 
     def learn(self: SelfOnBase, total_timesteps: float, *args: Any, **kwargs: Any) -> SelfOnBase:  # type: ignore[override]
         """The base algorithm's ``learn``, with the same arguments."""
@@ -49,9 +61,10 @@ class OnBase(DemoAlgorithm, FastOnPolicy):
         return super().learn(int(total_timesteps), *args, **kwargs)
 
     def save(self, path: ModelPath, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
-        self._base = self.base
+        self._base = self.base if self._base_class in BASES.values() else self._base_class
         super().save(path, exclude, include)
 
     @classmethod
     def _class_for(cls: type[SelfOnBase], saved: dict[str, Any]) -> type[SelfOnBase]:
-        return _with_base(vars(cls).get("_variant", cls), saved["_base"])
+        base = json_to_data(json.dumps({"base": saved["_base"]}))["base"]  # a name, or a pickled subclass
+        return _with_base(vars(cls).get("_variant", cls), base_class(base))

@@ -75,7 +75,7 @@ class POfD(OnBase):
 
     def _use_demos(self, demos: FittedDemos) -> None:
         if self._imitates():
-            self._standardize(demos, self.discriminator)
+            self._standardize(self.discriminator)
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         callbacks = callback if isinstance(callback, list) else [callback]

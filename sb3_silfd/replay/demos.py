@@ -136,13 +136,17 @@ class DemoStore(EpisodeStore):
         steps = self.steps()
         return steps[np.repeat(chosen, self.info["n_steps"])]
 
-    def checksum(self) -> int:
-        """A number that tells these demonstrations from others by their first observations and actions, in any order."""
-        total = 0
-        for rows in map(self._episode, range(len(self.info))):
+    def checksums(self) -> np.ndarray:
+        """For each demonstration, a number that tells it from others by its first observation and its actions."""
+        checksums = np.zeros(len(self.info), np.uint32)
+        for number, rows in enumerate(map(self._episode, range(len(self.info)))):
             first_obs = b"".join(values[0].tobytes() for name, values in rows.items() if is_obs(name))
-            total += zlib.crc32(first_obs + rows["action"].tobytes())
-        return total
+            checksums[number] = zlib.crc32(first_obs + rows["action"].tobytes())
+        return checksums
+
+    def checksum(self) -> int:
+        """A number that tells these demonstrations from others, in any order."""
+        return int(self.checksums().sum(dtype=np.int64))
 
     def episodes(self) -> list[Episode]:
         """The demonstrations' observations, actions and endings, without copying."""

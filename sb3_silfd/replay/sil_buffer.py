@@ -1,7 +1,6 @@
 """The buffer of Self-Imitation Learning: whole episodes, drawn in proportion to their steps' clipped advantages."""
 
 import os
-from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -77,15 +76,12 @@ class SILBuffer(JoinedStores):
         super().__init__(demos, EpisodeStore({**demos.template, "score": np.zeros(0, np.float32)}, buffer_size))
         #: Only episodes whose undiscounted raw return is above this have any priority
         self.min_score = -np.inf
+        #: A flag for each demonstration that may have any; with None, all that have rewards may
+        self.chosen: np.ndarray | None = None
         self._follow_stores()
 
     def _follow_stores(self) -> None:
         self.samplers = _Sweep(self.demos), _Sweep(self.agent)
-        # The agent's episodes that no later one has matched, as (serial number of the last row, score).
-        self._records: deque[tuple[int, float]] = deque()
-        rows = self.agent.rows_between(0, self.agent.n_appended)
-        for position in np.flatnonzero(self.agent.take("kind", rows) != STEP):
-            self._note_record(self.agent.oldest + position, self.agent.columns["score"][rows[position]])
 
     @property
     def demo_returns(self) -> np.ndarray:
@@ -97,10 +93,11 @@ class SILBuffer(JoinedStores):
         """Each demonstration's score, rounded as the agent's are; minus infinity without rewards."""
         return self.demos.info["score"].astype(np.float32)
 
-    @property
-    def best_score(self) -> float:
-        """The highest return among the episodes held."""
-        return max(float(self.demo_scores.max(initial=-np.inf)), self._records[0][1] if self._records else -np.inf)
+    def episode_scores(self) -> np.ndarray:
+        """The scores of the agent's episodes and of the demonstrations; minus infinity for those not chosen."""
+        in_use = slice(len(self.agent))
+        own = self.agent.columns["score"][in_use][self.agent.columns["kind"][in_use] != STEP]
+        return np.append(self._scores(self.demos, self.demos.ends), own)
 
     @property
     def total_priority(self) -> float:
@@ -116,7 +113,6 @@ class SILBuffer(JoinedStores):
         """
         rows = self.agent.add_episode(episode_rows(episode, self.agent.template), episode.terminated)
         self.agent.columns["score"][rows] = score
-        self._note_record(self.agent.n_appended - 1, score)
 
     def refresh(self, critic: Critic, n_rows: int) -> None:
         """
@@ -146,12 +142,22 @@ class SILBuffer(JoinedStores):
 
     def _scores(self, store: EpisodeStore, rows: np.ndarray) -> np.ndarray:
         if store is self.demos:
-            return self.demos.info["score"][self.demos.numbers(rows)].astype(np.float32)
+            numbers = self.demos.numbers(rows)
+            scores = self.demos.info["score"][numbers].astype(np.float32)
+            return scores if self.chosen is None else np.where(self.chosen[numbers], scores, np.float32(-np.inf))
         return store.take("score", rows)
 
     def is_replayed(self, rows: np.ndarray) -> np.ndarray:
         """Whether the episodes of ``rows`` are above ``min_score``."""
         return self.gather(self._scores, rows) > self.min_score
+
+    def demo_targets(self, critic: Critic) -> np.ndarray:
+        """The return from each row of the demonstrations, completed by the critic; NaN without rewards."""
+        rewards, kinds = (self.demos.columns[name][: len(self.demos)] for name in ("reward", "kind"))
+        values, ends = np.zeros_like(rewards), np.flatnonzero(kinds == TRUNCATED)
+        for start in range(0, len(ends), CHUNK):
+            values[ends[start : start + CHUNK]] = critic.values(self.demos.obs(ends[start : start + CHUNK]))
+        return discounted_returns(critic.rewards(rewards), kinds, values, float(critic.gamma), 0.0)
 
     def largest_demo_return(self, gamma: float) -> float:
         """The largest size of any discounted raw return in the demonstrations, with nothing added for truncation."""
@@ -182,11 +188,3 @@ class SILBuffer(JoinedStores):
             self.demos.merge(file.demos(self.demos.template))
         self.agent = agent
         self._follow_stores()
-
-    def _note_record(self, serial: int, score: float) -> None:
-        records = self._records
-        while records and records[-1][1] <= score:
-            records.pop()
-        records.append((serial, float(score)))
-        while records[0][0] < self.agent.oldest:
-            records.popleft()

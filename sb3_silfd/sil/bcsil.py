@@ -50,7 +50,7 @@ class BCSIL(SIL):
     def _use_demos(self, demos: FittedDemos) -> None:
         if not self._has_cloned:
             require_imitation()
-            self._standardize(demos)
+            self._standardize()
         self._cloning_is_due = demos.trusted or self.demo_store.checksum() not in self._cloned_sets
 
     def _lacks_demos(self) -> bool:

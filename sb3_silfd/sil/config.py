@@ -16,11 +16,15 @@ class SILConfig:
     :param update_ratio: Updates per env step at full effort. More makes imitation stronger and training slower.
     :param vf_coef: Weight of the value loss, equation 3b
     :param ent_coef: Weight of the entropy bonus, alpha in equation 3a
-    :param warm_start_steps: Most gradient steps that clone the best demonstrations, once they prove better than the agent
-    :param fade: Replay only episodes well above the agent's recent returns, and fewer as it closes the gap
+    :param warm_start_steps: Most gradient steps for a clone of the warm start; 0 turns the warm start off
+    :param race: Let the env choose between several clones and their noise. Without it, the best demonstrations are cloned.
+    :param fade: Replay only episodes that beat the agent's recent ones by more than luck, and less as it catches up
+    :param rollback: Go back to the best weights so far when the returns collapse
     :param clipped_likelihood: Give a Box action on a bound the probability of all samples that are clipped to it
     :param standardize_obs: Standardise vector observations by the demonstrations' statistics
     :param scale_values: Train the critic in units of the largest return seen
+    :param scale_actions: Train the actor in units in which Box actions range from -1 to 1
+    :param fit_to_task: Choose the network, the batches and PPO's learning rate for the task, unless they are given
     """
 
     buffer_size: int = 100_000
@@ -29,10 +33,14 @@ class SILConfig:
     vf_coef: float = 0.05
     ent_coef: float = 0.0
     warm_start_steps: int = 5000
+    race: bool = True
     fade: bool = True
+    rollback: bool = True
     clipped_likelihood: bool = True
     standardize_obs: bool = True
     scale_values: bool = True
+    scale_actions: bool = True
+    fit_to_task: bool = True
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -53,10 +61,14 @@ PRESETS = {
         vf_coef=0.01,
         ent_coef=0.01,
         warm_start_steps=0,
+        race=False,
         fade=False,
+        rollback=False,
         clipped_likelihood=False,
         standardize_obs=False,
         scale_values=False,
+        scale_actions=False,
+        fit_to_task=False,
     ),
 }
 

@@ -1,15 +1,18 @@
-"""How well the agent does, and so what is worth imitating, and how hard."""
+"""How well the agent does: what is worth imitating, how hard, and whether it has collapsed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import compress
 
 import numpy as np
 
-#: Episodes whose mean return is the agent's level
-WINDOW = 32
+#: The episodes that count as recent, and the fewest that say anything
+WINDOW, MIN_EPISODES = 32, 8
 #: Returns this close, relative to their size, are a tie. Recordings and vector envs round rewards differently.
 TIE = 1e-5
+#: Luck reaches this many interquartile ranges above the upper quartile (Tukey's outer fence)
+FENCE = 3.0
+#: A fall in the mean return by this many standard errors is a collapse
+COLLAPSE = 4.5
 
 
 @dataclass
@@ -18,45 +21,49 @@ class Progress:
     The agent's undiscounted raw returns. All rules here are unchanged if the returns are scaled or shifted.
 
     :param recent: The latest returns
-    :param lowest: The lowest level so far
-    :param peaks: ``[timesteps, level]`` for each time that the level was higher than ever
+    :param peaks: ``[timesteps, average]`` for each time that their average was higher than ever
     """
 
     recent: list[float] = field(default_factory=list)
-    lowest: float = np.inf
     peaks: list[list[float]] = field(default_factory=list)
 
     @property
-    def level(self) -> float:
+    def average(self) -> float:
         """The mean of the recent returns, of which there must be one."""
         return sum(self.recent) / len(self.recent)
 
     def add(self, episode_return: float, timesteps: int) -> None:
         self.recent = [*self.recent[1 - WINDOW :], episode_return]
-        level = self.level
-        self.lowest = min(self.lowest, level)
-        if not self.peaks or level > self.peaks[-1][1]:
-            self.peaks.append([timesteps, level])
+        if not self.peaks or self.average > self.peaks[-1][1]:
+            self.peaks.append([timesteps, self.average])
 
-    def bar(self, best: float) -> float:
-        """The return that an episode must beat to be imitated: halfway from the agent's level to ``best``."""
-        return max((self.level + best) / 2, self.level + TIE * abs(self.level))
-
-    def effort(self, best: float, covered: Sequence[bool] = ()) -> float:
+    def worth_imitating(self, scores: np.ndarray) -> tuple[float, float]:
         """
-        From 1 down to 0: the square of the part of the way from the lowest level to ``best`` that is still ahead.
+        Which of the episodes with these ``scores`` to imitate, and how hard.
 
-        Luck alone keeps ``best`` a little above the level for ever. Squaring makes that count for next to nothing.
-
-        :param covered: For each of the latest episodes, whether the demonstrations cover its start. Failures from other
-            starts are left out: imitating harder would not mend them, and would hold the rest back.
+        :return: The threshold that they must beat: more than luck gives the agent now, and halfway from its median to the
+            best. Then the effort, from 1 down to 0: the square of the share of their mean lead that is not luck.
         """
-        counted = list(compress(reversed(self.recent), reversed(covered))) or self.recent
-        reached = max(self.level, sum(counted) / len(counted))
-        gap = best - reached
-        return (gap / (best - self.lowest)) ** 2 if gap > TIE * abs(self.level) else 0.0
+        if len(self.recent) < MIN_EPISODES:
+            return np.inf, 0.0
+        lower, median, upper = np.quantile(self.recent, [0.25, 0.5, 0.75]).tolist()
+        fence = upper + max(FENCE * (upper - lower), TIE * abs(upper))
+        threshold = max(fence, (median + float(scores.max(initial=-np.inf))) / 2)
+        above = scores[scores > threshold]
+        return threshold, float((above.mean() - fence) / (above.mean() - median)) ** 2 if len(above) else 0.0
 
     def reached_at(self, returns: np.ndarray) -> np.ndarray:
-        """When the level first came up to each of ``returns``, in timesteps; NaN if it has not."""
-        timesteps, levels = np.reshape(self.peaks, (-1, 2)).T
-        return np.append(timesteps, np.nan)[levels.astype(returns.dtype).searchsorted(returns)]
+        """When the average first came up to each of ``returns``, in timesteps; NaN if it has not."""
+        timesteps, averages = np.reshape(self.peaks, (-1, 2)).T
+        return np.append(timesteps, np.nan)[averages.astype(returns.dtype).searchsorted(returns)]
+
+
+def has_collapsed(best: Sequence[float], recent: Sequence[float]) -> bool:
+    """Whether the ``recent`` returns, or the last few of them, are below the ``best`` beyond any doubt."""
+    for latest in (recent, recent[-MIN_EPISODES:]):
+        fall = np.mean(best) - np.mean(latest)
+        # The spread of both sets together, as in a permutation test, so that a few failures among equal returns do not count
+        error = np.std([*best, *latest]) * np.sqrt(1 / len(best) + 1 / len(latest))
+        if fall > max(COLLAPSE * error, TIE * abs(np.mean(best))):
+            return True
+    return False

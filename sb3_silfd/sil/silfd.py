@@ -6,10 +6,10 @@ from sb3_silfd.sil.sil import SIL
 
 class SILfD(SIL):
     """
-    SIL with demonstrations pinned in its buffer. They are imitated while they beat the agent, and ignored otherwise,
-    so they may be of any quality. They need rewards; ``SILfIL`` does without.
+    SIL with demonstrations of any quality. It starts from the clone of them that plays best, and keeps them in its
+    buffer, where they are imitated while they beat the agent. They need rewards; ``SILfIL`` does without.
 
-    Paper: Pshikhachev et al., "Self-Imitation Learning from Demonstrations"
+    Paper: Pshikhachev et al., "Self-Imitation Learning from Demonstrations", https://arxiv.org/abs/2203.10905
 
     See ``SIL`` for the parameters.
     """
@@ -17,11 +17,10 @@ class SILfD(SIL):
     uses_demos = True
 
     def _use_demos(self, demos: FittedDemos) -> None:
-        self._standardize(demos)
-        self._pin()
-
-    def _replayed_demos(self) -> DemoStore:
-        return self.demo_store
+        self._standardize()
 
     def _lacks_demos(self) -> bool:
         return not self._demo_store
+
+    def _replayed_demos(self) -> DemoStore:
+        return self.demo_store

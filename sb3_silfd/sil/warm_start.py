@@ -1,74 +1,182 @@
-"""Cloning demonstrations for as long as that generalises."""
+"""The warm start: clone what may be worth it, let the env judge the clones, and go on from the winner."""
 
-from copy import deepcopy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
 
+from sb3_silfd.acting.driver import PolicyDriver
+from sb3_silfd.acting.env_view import EnvView
+from sb3_silfd.common.standardize import fit_standardizers, has_standardizer
+from sb3_silfd.common.units import Units, has_action_noise
+from sb3_silfd.replay.sil_buffer import SILBuffer
+from sb3_silfd.sil.candidates import Candidate, best_demos, candidates
+from sb3_silfd.sil.cloning import clone, hold_out, new_policy, steps_for
+from sb3_silfd.sil.config import SILConfig
 from sb3_silfd.sil.imitator import Imitator
+from sb3_silfd.sil.progress import TIE
+from sb3_silfd.sil.race import Race, differences, race_budget
+from sb3_silfd.utils.observations import Observations, join_observations
 
-LEARNING_RATE = 3e-3
-VF_COEF = 0.5
-#: Cloning may narrow a Gaussian policy by this much in ``log_std``. Any more leaves too little noise to improve by.
-MAX_NARROWING = 1.0
-#: One step in five is held out, up to this many
-MAX_HELD_OUT = 1024
-CHECK_EVERY = 50
-#: Cloning stops after this many checks in a row that gain less than ``MIN_GAIN`` in held-out log-likelihood
-PATIENCE = 4
-MIN_GAIN = 2e-3
-#: One such check is enough once discrete actions have this mean log-likelihood in training: nothing is left to learn
-BY_HEART = -0.01
+#: The agent first plays the beginnings of this many episodes, this long, to show the range of the observations
+N_SCOUTS, SCOUT_LENGTH = 8, 16
+#: Exploration noise for a clone, in half the range of the actions. Each is tried on at most this many seeds.
+NOISES, NOISE_SEEDS = (0.4, 0.2, 0.1, 0.05), 8
+#: The trusted demonstrations' share of each batch that corrects a policy
+TRUSTED_SHARE = 0.75
 
 
-def is_beyond_chance(gains: np.ndarray) -> bool:
-    """Whether the mean gain is two standard errors above 0. A few uneven gains can fail that, and pass if all are positive."""
-    return bool(gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains)) or gains.min() > 0)
-
-
-def warm_start(imitator: Imitator, steps: np.ndarray, clone: th.nn.Module | None = None) -> np.ndarray:
+class Entrant(NamedTuple):
     """
-    Clone the actions in the buffer's rows ``steps``, and fit the critic to their returns.
+    A policy in the race.
 
-    Held-out steps decide when to stop, and whether to keep the result at all. Lucky episodes of a random player have
-    nothing to teach, and learning them by heart would only spoil exploration.
-
-    :param clone: The policy that played these steps, if it is built alike. Cloning then starts from its actor.
-    :return: The rows that the kept weights were trained on; none if the policy is as it was
+    :param source: What it was cloned from; None for the agent's own policy
+    :param counts: See ``clone``
     """
-    policy, config, rng = imitator.policy, imitator.config, imitator.rng
-    held_out, steps = np.split(rng.permutation(steps), [min(len(steps) // 5, MAX_HELD_OUT)])
-    if len(held_out) < 2:
-        return steps[:0]
 
-    def held_out_log_probs() -> np.ndarray:
-        with th.no_grad():
-            return imitator.evaluate(held_out)[0].cpu().numpy()
+    policy: ActorCriticPolicy
+    source: Candidate | None = None
+    counts: np.ndarray | None = None
 
-    log_std = getattr(policy, "log_std", None)
-    floor = None if log_std is None else log_std.detach() - MAX_NARROWING
-    drawn: list[np.ndarray] = []
-    n_kept = 0
-    optimizer = th.optim.Adam(policy.parameters(), lr=LEARNING_RATE)
-    with imitator.training(optimizer):
-        first_weights = best_weights = deepcopy(policy.state_dict())
-        first = best = held_out_log_probs()
-        if clone is not None:
-            own = ("log_std", "value_net.")
-            policy.load_state_dict({k: v for k, v in clone.state_dict().items() if not k.startswith(own)}, strict=False)
-        while len(drawn) < min(config.warm_start_steps, n_kept + PATIENCE * CHECK_EVERY):
-            drawn.append(rng.choice(steps, min(imitator.batch_size, len(steps))))
-            log_probs, _, advantages = imitator.evaluate(drawn[-1])
-            imitator.step(optimizer, VF_COEF * advantages.square().mean() - log_probs.mean())
-            if log_std is not None:
-                log_std.detach().clamp_(min=floor)
-            if len(drawn) % CHECK_EVERY == 0 or len(drawn) == config.warm_start_steps:
-                latest = held_out_log_probs()
-                if latest.mean() > best.mean() + MIN_GAIN:
-                    best, best_weights, n_kept = latest, deepcopy(policy.state_dict()), len(drawn)
-                elif log_probs.mean() > BY_HEART and not isinstance(policy.action_space, spaces.Box):
-                    break
-        beyond_chance = is_beyond_chance(best - first)
-        policy.load_state_dict(best_weights if beyond_chance else first_weights)
-    return np.concatenate(drawn[:n_kept]) if beyond_chance else steps[:0]
+
+@dataclass
+class WarmStart:
+    """
+    Makes and judges clones of the demonstrations in ``buffer``, for ``model``.
+
+    :param on_step: See ``Race``
+    :param n_steps: The env steps that remain for this call of ``learn``
+    """
+
+    model: OnPolicyAlgorithm
+    buffer: SILBuffer
+    config: SILConfig
+    units: Units
+    rng: np.random.Generator
+    on_step: Callable[[dict[str, Any]], bool]
+    n_steps: float
+
+    def __post_init__(self) -> None:
+        assert self.model.env is not None
+        self.env, self.view, self.demos = self.model.env, EnvView(self.model.env), self.buffer.demos
+        self.race = Race(self.env, self.demos, self.on_step, self.rng)
+
+    def choose(self, first_clone: ActorCriticPolicy | None = None) -> Entrant:
+        """
+        The best of the agent's policy and the clones. A clone comes with its exploration noise.
+
+        :param first_clone: The policy that played the demonstrations. It is entered too, and the clones start from it.
+        """
+        seen, agent = self._scout(), self.model.policy
+        if self.model._n_updates == 0:
+            fit_standardizers(agent, self.demos, self.view, seen)
+        start = self._copy(first_clone or agent)
+        if first_clone is None:
+            fit_standardizers(start, self.demos, self.view, seen)
+        if self.config.race:
+            sources = candidates(self.demos, self.model.action_space, self.rng)
+        else:
+            sources = [Candidate("best", best_demos(self.demos, self.rng))]
+        entrants = []
+        if first_clone is not None:
+            pool = ~self.demos.info["trusted"]
+            entrants = [Entrant(start, Candidate("imitator", pool), np.append(self.demos.info["n_steps"] * pool, 0))]
+        entrants = self.clones(start, sources, entrants)
+        if self.config.race:
+            return self.judge([*entrants, Entrant(agent)])
+        self.set_noise(entrants[-1].policy, NOISES[0])
+        return entrants[-1]
+
+    def clones(self, start: ActorCriticPolicy, sources: list[Candidate], entrants: list[Entrant]) -> list[Entrant]:
+        """Add a clone of each source. The first entrant is ``start``; the others go on from it."""
+        entrants = list(entrants)
+        for source in sources:
+            imitator, held_out = self.imitator(self._copy(start) if entrants else start), hold_out(source.chosen, self.rng)
+            rows = self.demos.steps_of(source.chosen & ~held_out)
+            counts = clone(
+                imitator,
+                lambda n, rows=rows: self.rng.choice(rows, n),  # type: ignore[misc]
+                min(steps_for(len(rows), imitator.batch_size), self.config.warm_start_steps),
+                n_rows=len(rows),
+                held_out=self.demos.steps_of(held_out),
+                lead=source.lead,
+            )
+            entrants.append(Entrant(imitator.policy, source, counts))
+        return entrants
+
+    def judge(self, entrants: list[Entrant]) -> Entrant:
+        """
+        Race the entrants. Box actions are played without noise. Others are sampled, which gets a clone out of loops.
+
+        Where the env cannot tell them apart, the first is taken, unless it ties with the agent and its episodes are no better.
+        """
+        is_box = isinstance(self.model.action_space, spaces.Box)
+        drivers = {PolicyDriver(entrant.policy, self.env, deterministic=is_box): entrant for entrant in entrants}
+        scores = self.demos.info["score"].copy()
+        tied = self.race.best(list(drivers), race_budget(self.n_steps))
+        winner, own_returns = drivers[tied[0]], self.race.raw_returns(tied[0])
+        if winner.source is not None and drivers[tied[-1]].source is None:
+            if scores[winner.source.chosen].max() <= own_returns.mean() + TIE * abs(own_returns.mean()):
+                return drivers[tied[-1]]
+        if winner.source is not None:
+            self._choose_noise(winner.policy, tied[0])
+        return winner
+
+    def _choose_noise(self, policy: ActorCriticPolicy, driver: PolicyDriver) -> None:
+        """Give the winner the most noise that does not clearly cost half of its lead over the worst entrant."""
+        returns = self.race.returns()
+        lead = max(differences(returns[driver], others).mean() for others in returns.values())
+        for noise in NOISES:
+            if not self.set_noise(policy, noise) or lead <= 0 or noise == NOISES[-1]:
+                return
+            noisy = PolicyDriver(policy, self.env, deterministic=False)
+            self.race.play([noisy], min(NOISE_SEEDS, len(returns[driver])))
+            latest = self.race.returns()
+            spare = differences(latest[noisy], latest[driver]) + lead / 2
+            if spare.mean() + spare.std() / np.sqrt(len(spare)) >= 0:
+                return
+
+    def set_noise(self, policy: ActorCriticPolicy, noise: float) -> bool:
+        """Set the exploration noise and return True, unless the policy has none or the user has chosen it."""
+        if not has_action_noise(policy) or "log_std_init" in self.model.policy_kwargs:
+            return False
+        policy.log_std.detach().copy_(th.as_tensor(np.log(noise * (1.0 if self.units.radius is None else self.units.radius))))
+        return True
+
+    def correct(self, others: np.ndarray) -> np.ndarray:
+        """
+        Train the agent's policy on the trusted demonstrations, and on the rows ``others``, which keep the rest of its skill.
+
+        :return: See ``clone``
+        """
+        imitator, trusted = self.imitator(self.model.policy), self.demos.steps_of(self.demos.info["trusted"])
+
+        def draw(n: int) -> np.ndarray:
+            n_others = int(n * (1 - TRUSTED_SHARE)) if len(others) else 0
+            return np.concatenate([self.rng.choice(trusted, n - n_others), self.rng.choice(others, n_others)])
+
+        n_rows = len(trusted) + min(len(others), len(trusted))
+        n_steps = min(steps_for(n_rows, imitator.batch_size), self.config.warm_start_steps)
+        return clone(imitator, draw, n_steps, n_rows=len(trusted) + len(others))
+
+    def imitator(self, policy: ActorCriticPolicy) -> Imitator:
+        return Imitator(policy, self.buffer, self.view, self.config, self.units, self.model.gamma)
+
+    def _copy(self, policy: ActorCriticPolicy) -> ActorCriticPolicy:
+        copy = new_policy(self.model)
+        copy.load_state_dict(policy.state_dict())
+        return copy
+
+    def _scout(self) -> Observations | None:
+        """Observations that the env shows the agent, if inputs are scaled. Demonstrations may cover only a corner of them."""
+        if not (has_standardizer(self.model.policy) or self.view.normalizes_obs):
+            return None
+        driver = PolicyDriver(self.model.policy, self.env, deterministic=False)
+        length = int(np.clip(race_budget(self.n_steps) / 4 / max(N_SCOUTS, self.env.num_envs), 1, SCOUT_LENGTH))
+        played = self.race.episodes([(driver, number) for number in range(N_SCOUTS)], length)
+        return join_observations(np.concatenate, [each.episode.observations for each in played])

@@ -13,8 +13,6 @@ from sb3_silfd.envs.chain import ChainEnv, make_demos
 from sb3_silfd.sil.rollouts import has_standout
 from tests.cue_env import Cue
 
-pytestmark = pytest.mark.imitation
-
 CHAIN = "SILfD/Chain-v0"
 SMALL = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "seed": 0, "sil_kwargs": {"warm_start_steps": 2, "batch_size": 8}}
 
@@ -46,7 +44,6 @@ def test_solves_a_diluted_chain_without_rewards():
     demos = make_demos(CHAIN, 1, 19, size=12).without_rewards()
     model = SILfIL("MlpPolicy", env, demos, bc_steps=300, n_steps=256, sil_kwargs={"warm_start_steps": 200}, seed=0)
     assert evaluate_policy(model.learn(2500), model.get_env(), 1)[0] == 100
-    assert np.median(pinned(model)) == 0
 
 
 def test_the_warm_start_begins_from_the_clone():
@@ -74,9 +71,8 @@ def search(success, total=600, demos=None, **kwargs):
 
 def test_collects_more_until_one_rollout_beats_the_others():
     model = search(success=50)
-    assert 51 <= len(pinned(model)) <= 56
+    assert pinned(model).index(100) == 50 and len(pinned(model)) < 60
     assert sorted(set(pinned(model))) == [-1, 0, 100]
-    assert (model.num_timesteps - 3 * len(pinned(model))) % 128 == 0
 
 
 def test_the_search_keeps_to_its_budgets():
@@ -95,11 +91,13 @@ class PaysTheAction(gym.Env):
         return np.zeros(1, np.float32), float(action[0]), True, False, {}
 
 
-@pytest.mark.parametrize(("actions", "least", "most"), [([0, 1], 30, 33), ([0], 150, 150)])
-def test_with_box_actions_returns_that_vary_end_the_search_at_a_tenth(actions, least, most):
-    played = cycle(actions)
-    model = SILfIL("MlpPolicy", PaysTheAction(), il_policy=lambda _: [next(played)], **{**SMALL, "n_steps": 128})
-    assert least <= len(pinned(model.learn(300))) <= most
+def test_with_box_actions_returns_that_vary_end_the_search():
+    def share_of_steps(actions):
+        played = cycle(actions)
+        model = SILfIL("MlpPolicy", PaysTheAction(), il_policy=lambda _: [next(played)], **{**SMALL, "n_steps": 128})
+        return len(pinned(model.learn(300))) / 300
+
+    assert share_of_steps([0, 1]) < 0.1 and share_of_steps([0]) == 0.5
 
 
 def test_a_search_cut_short_goes_on_in_the_next_learn():
@@ -110,13 +108,17 @@ def test_a_search_cut_short_goes_on_in_the_next_learn():
     assert pinned(model.learn(16)) == found
 
 
-def test_a_saved_buffer_spares_the_rollouts(tmp_path):
-    model = search(success=3, total=130)
+@pytest.mark.parametrize("are_new", [False, True])
+def test_a_saved_buffer_spares_the_rollouts_of_known_demos(are_new, tmp_path):
+    demos = make_demos(CHAIN, 1, 1, size=4)
+    model = search(success=3, total=130, demos=demos)
     model.save(tmp_path / "model")
     model.save_replay_buffer(tmp_path / "buffer")
-    resumed = SILfIL.load(tmp_path / "model", env=ChainEnv(4), demos=make_demos(CHAIN, 0, 1, size=4))
+    resumed = SILfIL.load(tmp_path / "model", env=ChainEnv(4), demos=make_demos(CHAIN, 0, 1, size=4) if are_new else demos)
+    resumed.bc_steps = 2
     resumed.load_replay_buffer(tmp_path / "buffer")
-    assert pinned(resumed.learn(16)) == pinned(model) and resumed.num_timesteps == 128
+    old, new = np.split(pinned(resumed.learn(16)), [len(pinned(model))])
+    assert old.tolist() == pinned(model) and (len(new) > 0) == are_new
 
 
 @pytest.mark.parametrize("kwargs", [{"base": "maskable_ppo"}, {"preset": "paper"}])
@@ -128,6 +130,7 @@ def test_the_clone_is_paid_raw_rewards_under_wrappers(kwargs):
 
 
 @pytest.mark.parametrize("imitator_normalizes", [False, True])
+@pytest.mark.imitation
 def test_a_ready_imitator_sees_observations_as_it_was_trained_to(imitator_normalizes):
     def make(normalize):
         return VecNormalize(make_vec_env(Cue, 2)) if normalize else make_vec_env(Cue, 2)
@@ -137,6 +140,7 @@ def test_a_ready_imitator_sees_observations_as_it_was_trained_to(imitator_normal
     assert set(pinned(model)) == {5}
 
 
+@pytest.mark.imitation
 def test_an_imitator_may_be_a_path_or_a_trainer_of_the_library(tmp_path):
     task = Cue()
     model = BC("MlpPolicy", task, task.demos(), 0.01, 16, seed=0).learn(50)
@@ -157,6 +161,7 @@ def test_a_decision_transformer_is_told_the_rewards():
     assert np.median(pinned(SILfIL("MlpPolicy", Cue(), il_policy=imitator, **SMALL).learn(50))) == 5
 
 
+@pytest.mark.imitation
 def test_unfit_imitators_are_refused():
     with pytest.raises(ValueError, match="predict"):
         SILfIL("MlpPolicy", Cue(), il_policy=3)
@@ -180,6 +185,7 @@ def test_an_endless_episode_is_an_error_not_a_hang():
         (Cue(action="box"), {"use_sde": True, "policy_kwargs": {"squash_output": True, "log_std_init": -2}}),
     ],
 )
+@pytest.mark.imitation
 def test_bcsil_clones_into_the_policy_once_and_pins_nothing(task, kwargs):
     model = BCSIL("MlpPolicy", task, task.demos().without_rewards(), bc_steps=150, seed=0, **kwargs).learn(0)
     assert evaluate_policy(model, model.get_env(), 4)[0] == 5

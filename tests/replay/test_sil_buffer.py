@@ -99,20 +99,23 @@ def test_sampling_frequencies_follow_the_advantages_with_no_demo_bonus():
     assert not counts[expected == 0].any()
 
 
-def test_only_episodes_above_the_bar_have_priority():
+def test_only_episodes_above_the_threshold_have_priority():
     buffer = make_buffer([episode([0, 0], [1]), episode([0, 0], [3])])
     buffer.min_score = 2
     buffer.refresh(linear_critic(0), 0)
     assert buffer.samplers[0].priorities.tolist() == [0, 0, 3, 0]
+    buffer.min_score, buffer.chosen = 0, np.array([True, False])
+    buffer.refresh(linear_critic(0), 4)
+    assert buffer.samplers[0].priorities.tolist() == [1, 0, 0, 0] and buffer.episode_scores().tolist() == [1, -np.inf]
 
 
-def test_best_score_forgets_evicted_episodes_but_no_demo(tmp_path):
+def test_episode_scores_forget_evicted_episodes_but_no_demo(tmp_path):
     rng = np.random.default_rng(0)
     buffer, scores = make_buffer([episode([0, 0], [0.5])], size=6), []
     for score in rng.normal(size=40):
         buffer.add(episode([0, 0], [score]), score)
         scores.append(score)
-        assert buffer.best_score == pytest.approx(max(0.5, *scores[-3:]))
+        assert sorted(buffer.episode_scores()) == pytest.approx(sorted([0.5, *scores[-3:]]))
         if len(scores) % 7 == 0:
             buffer.save(tmp_path / "buffer")
             buffer.load(tmp_path / "buffer")

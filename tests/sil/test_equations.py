@@ -4,32 +4,35 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from gymnasium.wrappers import TransformReward
 from stable_baselines3 import PPO
 
+from sb3_silfd import SILfD
+from sb3_silfd.common.defaults import adapted_rate
 from sb3_silfd.common.likelihood import clipped_gaussian_log_prob, evaluate_executed_actions
-from sb3_silfd.common.standardize import StandardizeExtractor
+from sb3_silfd.common.standardize import StandardizeDictExtractor, StandardizeExtractor
+from sb3_silfd.common.units import Units
 from sb3_silfd.sil.config import make_config
-from sb3_silfd.sil.losses import sil_losses
-from sb3_silfd.sil.progress import WINDOW, Progress
+from sb3_silfd.sil.features import luck_of_starts
+from sb3_silfd.sil.progress import WINDOW, Progress, has_collapsed
+from sb3_silfd.sil.race import is_settled
 from sb3_silfd.sil.report import MAX_PERIODS, DemoUsage
-from sb3_silfd.sil.warm_start import is_beyond_chance
+from tests.cue_env import Cue
 
 
-def test_losses_and_their_gradients_by_hand():
-    log_probs = th.tensor([-1.0, -2.0, -3.0], requires_grad=True)
-    values = th.tensor([1.0, 5.0, 0.0], requires_grad=True)
-    # Clipped advantages: 2, 0, 1
-    policy_loss, value_loss = sil_losses(log_probs, th.tensor([0.3, 0.6, 0.9]), th.tensor([3.0, 4.0, 1.0]) - values, 0.5)
-    assert policy_loss.item() == pytest.approx((1 * 2 + 3 * 1) / 3 - 0.5 * 0.6)
-    assert value_loss.item() == pytest.approx((4 + 1) / 3)
-    (policy_loss + value_loss).backward()
-    assert log_probs.grad.tolist() == pytest.approx([-2 / 3, 0, -1 / 3])
-    assert values.grad.tolist() == pytest.approx([-4 / 3, 0, -2 / 3])
-
-
-def test_losses_refuse_shapes_that_would_broadcast():
-    with pytest.raises(ValueError, match="shape"):
-        sil_losses(th.zeros(3), th.zeros(3), th.zeros(3, 1), 0)
+def test_one_update_by_hand():
+    """Equations 3a and 3b on a network of zeros: values are 0, the three actions equally likely, and only biases learn."""
+    demo = {"observations": np.zeros((2, 2)), "actions": [2], "rewards": [0.3], "terminated": True}
+    env = TransformReward(Cue(), lambda _: 0.0)
+    policy_kwargs = {"optimizer_class": th.optim.SGD, "activation_fn": th.nn.ReLU}
+    settings = {"preset": "paper", "sil_kwargs": {"update_ratio": 0.2, "vf_coef": 0.5}, "policy_kwargs": policy_kwargs}
+    model = SILfD("MlpPolicy", env, [demo], base="a2c", learning_rate=0.1, **settings)
+    model.policy.load_from_vector(0 * model.policy.parameters_to_vector())
+    model.learn(5)
+    assert model.policy.action_net.bias.tolist() == pytest.approx(0.1 * 0.3 * np.array([-1 / 3, -1 / 3, 2 / 3]), abs=1e-6)
+    assert model.policy.value_net.bias.item() == pytest.approx(0.1 * 0.5 * 2 * 0.3)
+    logged = model.logger.name_to_value
+    assert (logged["sil/policy_loss"], logged["sil/value_loss"]) == pytest.approx(((0.3 - 0.01) * math.log(3), 0.09))
 
 
 def test_an_action_on_a_bound_gets_the_tail_mass():
@@ -52,53 +55,95 @@ def test_actions_inside_the_bounds_have_the_policys_own_likelihood(kwargs):
     th.testing.assert_close(actual[:2], (values.flatten(), log_probs))
 
 
-def test_standardizer_by_hand():
-    extractor = StandardizeExtractor(spaces.Box(-np.inf, np.inf, (3,)))
-    extractor.fit(np.array([[0.01, 0, 50], [0.03, 1, 50]]))
-    # An ordinary input, a flag, and one that stood still
-    assert extractor(th.tensor([[0.04, 1, 75], [9, 0, 50]])).numpy() == pytest.approx(np.array([[2, 1, 0.5], [10, 0, 0]]))
+@pytest.mark.parametrize(("compress", "expected"), [(False, [2, 1, 0.5, 10]), (True, [1.950, 0.993, 0.499, 23.938])])
+def test_standardizer_by_hand(compress, expected):
+    extractor = StandardizeExtractor(spaces.Box(-np.inf, np.inf, (4,)), compress)
+    extractor.fit(np.array([[0.01, 0, 50, -1], [0.03, 1, 50, 1]]))
+    # An ordinary input, a flag, one that stood still, and one far outside its range. Compression is 5 asinh(z / 5).
+    obs = np.float32([[0.04, 1, 75, 300]])
+    assert extractor(th.tensor(obs))[0].tolist() == pytest.approx(expected, abs=1e-3)
+    assert extractor.features(obs)[0].tolist() == pytest.approx(expected, abs=1e-3)
+    extractor.widen(obs)
+    assert extractor.scale.tolist() == pytest.approx([0.01, 1, 50, 100])
+
+
+def test_the_way_to_the_goal_is_an_input():
+    space = spaces.Dict(achieved_goal=spaces.Box(-9, 9, (1,)), desired_goal=spaces.Box(-9, 9, (1,)))
+    extractor, obs = StandardizeDictExtractor(space, goal_offset=True), {"achieved_goal": [[1.0]], "desired_goal": [[4.0]]}
+    assert extractor({key: th.tensor(part) for key, part in obs.items()}).tolist() == [[1, 4, 3]]
+    assert extractor.features({key: np.float32(part) for key, part in obs.items()}).tolist() == [[1, 4, 3]]
+
+
+def test_units_change_neither_the_policy_nor_its_ratios():
+    model = PPO("MlpPolicy", Cue(action="box"), n_steps=8, batch_size=8, seed=0)
+    model.collect_rollouts(model.env, model._setup_learn(8)[1], model.rollout_buffer, 8)
+    buffer, before = model.rollout_buffer, model.policy.parameters_to_vector()
+    units = Units(8.0).with_actions(model.policy, np.zeros((0, 2)))
+    assert units.actions(np.array([[-1, 2]])).tolist() == [[-1, 0.5]]
+    units.convert_rollout(buffer)
+    with units.applied(model.policy), th.no_grad():
+        values, log_probs, _ = model.policy.evaluate_actions(
+            th.tensor(buffer.observations[:, 0]), th.tensor(buffer.actions[:, 0])
+        )
+    np.testing.assert_allclose([values.ravel(), log_probs], [buffer.values.ravel(), buffer.log_probs.ravel()], atol=1e-5)
+    np.testing.assert_allclose(model.policy.parameters_to_vector(), before, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rate", "kl", "expected"), [(10, 0.02, 10), (10, 0.045, 10 / 1.5), (10, 9, 5), (80, 0, 100), (1, 9, 1)]
+)
+def test_the_adapted_rate_by_hand(rate, kl, expected):
+    assert adapted_rate(rate, kl, highest=100) == pytest.approx(expected)
 
 
 def test_progress_by_hand():
     progress = Progress()
     for step, episode_return in enumerate([-20] * WINDOW + [100] * (WINDOW // 2)):
         progress.add(episode_return, step)
-    assert (progress.level, progress.bar(100), progress.effort(100)) == (40, 70, 0.25)
-    assert (progress.bar(30), progress.effort(30)) == (pytest.approx(40, rel=1e-4), 0)
     np.testing.assert_equal(progress.reached_at(np.array([-20.0, 10, 100])), [0, WINDOW + WINDOW // 4 - 1, np.nan])
+    # With quartiles 2, 4 and 6, luck reaches 18.
+    for scores, expected in [([0, 22, 42], (23, (24 / 38) ** 2)), ([19, 21], (18, 1 / 64)), ([17], (18, 0))]:
+        assert Progress(list(range(9))).worth_imitating(np.array(scores, float)) == pytest.approx(expected)
+    assert Progress([0] * 9 + [1]).worth_imitating(np.ones(1)) == (0.5, 1)
+    assert Progress([1, 2]).worth_imitating(np.array([9.0])) == (np.inf, 0)
 
 
-@pytest.mark.parametrize(
-    "covered, reached",
-    [
-        ([], 4),
-        ([False] * 8, 4),
-        ([False] * 6 + [True] * 2, 7),
-        ([True] * 2 + [False] * 6, 4),  # never less than the level
-        ([True, False], 6),  # after `load`, only the latest are known
-        ([True] * 4 + [False] * 7 + [True], 8),  # after the warm start, the earliest have no returns
-    ],
-)
-def test_effort_leaves_out_starts_that_are_not_covered(covered, reached):
-    progress = Progress([0, 0, 0, 6, 6, 6, 6, 8], lowest=0)
-    assert progress.effort(10, covered) == pytest.approx(((10 - reached) / 10) ** 2)
+def test_a_collapse_is_told_from_bad_luck():
+    assert has_collapsed([500] * 32, [500] * 24 + [100] * 8)
+    assert not has_collapsed([500] * 32, [500] * 29 + [100] * 3)
+    windows = np.random.default_rng(0).lognormal(size=(200, WINDOW)).tolist()
+    assert not any(has_collapsed(max(windows, key=np.mean), window) for window in windows)
 
 
-def test_which_held_out_gains_are_beyond_chance():
-    assert is_beyond_chance(np.array([1.0, 1, 1, 1, -0.5]))  # mean 0.7, standard error 0.3
-    assert not is_beyond_chance(np.array([1.0, 1, 1, 1, -1]))  # mean 0.6, standard error 0.4
-    assert is_beyond_chance(np.array([1.0, 0.01, 0.01, 0.01, 0.01]))  # mean 0.21, standard error 0.2, but none lost
+def test_when_a_race_is_settled():
+    # Mean -2, standard error 0.577, and t = 2.92 for two degrees of freedom: the bound is -0.314
+    assert is_settled(np.array([-1.0, -2, -3]), -0.31) and not is_settled(np.array([-1.0, -2, -3]), -0.32)
+    assert not is_settled(np.array([0.0] * 9 + [-1] * 2), 1) and is_settled(np.array([0.0] * 10 + [-1] * 2), 1)
+
+
+def test_only_luck_that_the_start_shows_is_taken_off():
+    rng = np.random.default_rng(0)
+    starts, noise = rng.normal(size=(100, 3)), rng.normal(size=100)
+    luck = 10 * np.abs(starts[:, 0])
+    assert np.std(luck - luck_of_starts(starts, luck + noise, rng)) < luck.std() / 3
+    assert not luck_of_starts(starts, noise, rng).any() and not luck_of_starts(0 * starts, noise, rng).any()
 
 
 def test_usage_loses_no_count_when_periods_merge():
-    usage = DemoUsage(np.zeros(2), np.zeros(2))
-    usage.add(np.array([0, 0, 0, 1]), 10)
+    usage = DemoUsage(np.zeros(2), np.zeros(2), np.zeros((0, 3), int))
+    usage.add(np.array([3, 1, 0]), 10)
     for timesteps in range(500_000, 1_000_000, 125_000):
-        usage.add(np.array([2]), timesteps)
+        usage.add(np.array([0, 0, 1]), timesteps)
     report = usage.report(1_000_000, np.zeros(2))
     assert len(report.timesteps) == len(report.shares) <= MAX_PERIODS and report.timesteps[-1] == 1_000_000
     assert report.total_shares.tolist() == [3 / 8, 1 / 8]
     assert report.shares[0].tolist() == [0.75, 0.25] and not report.shares[1:].any()
+
+
+def test_usage_of_many_demos_stays_small():
+    usage = DemoUsage(np.zeros(10_000), np.zeros(10_000))
+    usage.add(np.ones(10_001, int), 1_000_000)
+    assert usage.counts.nbytes < 600_000 and usage.counts.sum() == 10_001
 
 
 def test_settings_are_checked():

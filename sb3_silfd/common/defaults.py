@@ -1,0 +1,53 @@
+"""Settings of an on-policy learner that follow from the task."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from sb3_contrib import MaskablePPO, RecurrentPPO
+from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
+from torch import nn
+
+#: Hidden layers have about this many units for each input and action, as a power of two between the next two
+UNITS_PER_VALUE, MIN_WIDTH, MAX_WIDTH = 4, 64, 256
+#: PPO's learning rate is adapted to move the policy this far in each update, and an update stops at three times that
+TARGET_KL = 0.02
+#: The adapted learning rate stays above this share of the highest, and starts there after cloning
+MIN_RATE_SHARE = 0.01
+
+PPO_FAMILY = (PPO, MaskablePPO, RecurrentPPO)
+
+
+def task_settings(model: OnPolicyAlgorithm) -> dict[str, Any]:
+    """
+    Keywords for the constructor of ``model``, whose policy is not built yet. Small tasks keep SB3's network and batches.
+
+    ``policy_kwargs`` holds only what ``model.policy_kwargs`` lacks.
+    """
+    settings: dict[str, Any] = {"policy_kwargs": {}}
+    size = get_flattened_obs_dim(model.observation_space) + spaces.flatdim(model.action_space)
+    width = int(np.clip(2 ** int(np.log2(UNITS_PER_VALUE * size)), MIN_WIDTH, MAX_WIDTH))
+    is_large = width > MIN_WIDTH and not _has_own_extractor(model)
+    if is_large and "net_arch" not in model.policy_kwargs:
+        network = {"net_arch": [width, width], "activation_fn": nn.ReLU}
+        settings["policy_kwargs"] = {name: value for name, value in network.items() if name not in model.policy_kwargs}
+    if is_large and isinstance(model, PPO_FAMILY):
+        settings |= {"batch_size": 256, "n_epochs": 5}
+    if isinstance(model, A2C):
+        # Five steps of one env give gradients noisy enough to undo a clone.
+        settings["n_steps"] = max(model.n_steps, 64 // model.n_envs)
+    return settings
+
+
+def _has_own_extractor(model: OnPolicyAlgorithm) -> bool:
+    """Whether a CNN or the user's extractor is to do the work."""
+    space, chosen = model.observation_space, model.policy_kwargs.get("features_extractor_class")
+    has_images = isinstance(space, spaces.Dict) and any(len(part.shape or ()) == 3 for part in space.values())
+    return has_images or "Cnn" in model.policy_class.__name__ or not (chosen is None or hasattr(chosen, "features"))
+
+
+def adapted_rate(rate: float, kl: float, highest: float) -> float:
+    """The learning rate to follow ``rate``, at which an update moved the policy by ``kl``. That grows as the rate's square."""
+    return float(np.clip(rate * np.clip(np.sqrt(TARGET_KL / max(kl, 1e-12)), 0.5, 4), MIN_RATE_SHARE * highest, highest))
