@@ -518,7 +518,7 @@ def test_clipped_likelihood_matches_far_into_the_tails(log_std):
     expected = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, actions, th.tensor(-1), th.tensor(1)).sum(1)
     (expected.sum() / expected.detach().abs().sum()).backward()
     with fused_updates(fast.policy):
-        log_prob = fast.policy.evaluate_clipped_actions(obs, actions)[1]
+        log_prob = fast.policy.evaluate_clipped_actions(obs, actions, fast.action_space)[1]
         (log_prob.sum() / log_prob.detach().abs().sum()).backward()
     assert_close(log_prob, expected.float())
     assert_close(grads(fast.policy), grads(stock.policy.float()))

@@ -14,7 +14,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_silfd.acting.env_view import EnvView
-from sb3_silfd.common.imitation_adapter import BC_BATCH_SIZE, BC_LEARNING_RATE, Cloner, Policy, require_imitation
+from sb3_silfd.common.imitation_adapter import BC_BATCH_SIZE, BC_LEARNING_RATE, Cloner, Policy, action_units, require_imitation
 from sb3_silfd.common.offline import OfflineAlgorithm, Update
 from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.replay.samplers import DemoSampler
@@ -71,6 +71,7 @@ class BC(OfflineAlgorithm):
             require_imitation()
             self._setup_model()
             self.set_demos(demos, allow_pickle)
+            action_units(self.policy, self.demo_store).to_env(self.policy)
 
     def _as_stored(self, demos: FittedDemos) -> FittedDemos:
         if self.best_fraction < 1 and not demos.trusted and any(episode.rewards is None for episode in demos.episodes):

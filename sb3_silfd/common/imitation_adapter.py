@@ -19,6 +19,7 @@ from torch import nn
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.fast import fused_updates
 from sb3_silfd.common.likelihood import evaluate_executed_actions
+from sb3_silfd.common.units import Units
 from sb3_silfd.replay.demos import DemoStore
 from sb3_silfd.replay.samplers import DemoSampler
 
@@ -45,6 +46,11 @@ def require_imitation(submodule: str = "algorithms.bc") -> ModuleType:
         ) from error
 
 
+def action_units(policy: Policy, demos: DemoStore) -> Units:
+    """The units in which ``policy`` is cloned: Box actions range from -1 to 1."""
+    return Units().with_actions(policy, demos.take("action", demos.steps()))  # type: ignore[arg-type]
+
+
 class _Student(nn.Module):
     """
     A policy and its batches, in the form that ``imitation``'s trainer takes them.
@@ -58,6 +64,9 @@ class _Student(nn.Module):
         self.policy, self.sampler, self.view, self.batch_size = policy, sampler, view, batch_size
         self.observation_space, self.action_space, self.device = policy.observation_space, policy.action_space, policy.device
         self.action_masks: th.Tensor | None = None
+        self.units = action_units(policy, sampler.demos)
+        if isinstance(self.action_space, spaces.Box) and self.units.radius is not None:
+            self.action_space = spaces.Box(*self.units.actions(np.stack([self.action_space.low, self.action_space.high])))
         self.rng = np.random.default_rng(np.random.randint(2**31))  # so that the model's seed decides
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -69,7 +78,7 @@ class _Student(nn.Module):
                 self.action_masks = th.as_tensor(demos.take("mask", rows), device=self.device)
             yield {
                 "obs": dict_obs(obs) if isinstance(obs, dict) else th.as_tensor(obs, device=self.device),
-                "acts": th.as_tensor(demos.take("action", rows), device=self.device),
+                "acts": th.as_tensor(self.units.actions(demos.take("action", rows)), device=self.device),
             }
 
     def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
@@ -77,7 +86,7 @@ class _Student(nn.Module):
         return self.policy.parameters(recurse) if self.has_l2 else iter([nn.Parameter(th.zeros(()), requires_grad=False)])
 
     def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-        return evaluate_executed_actions(self.policy, obs, actions, self.action_masks)
+        return evaluate_executed_actions(self.policy, obs, actions, self.action_masks, space=self.action_space)
 
 
 class Cloner:
@@ -109,7 +118,7 @@ class Cloner:
         student = _Student(policy, sampler, view, batch_size, l2_coef > 0)
         self._trainer = require_imitation().BC(
             observation_space=policy.observation_space,
-            action_space=policy.action_space,
+            action_space=student.action_space,
             rng=np.random.default_rng(0),  # used only for rollouts, which are not asked for
             policy=student,
             demonstrations=student,
@@ -121,12 +130,12 @@ class Cloner:
             # Left to itself, the library makes a temporary folder and prints tables
             custom_logger=(logger := _LastValues()),
         )
-        self._logger = logger
+        self._logger, self._units = logger, student.units
 
     def train(self, gradient_steps: int, after_each: Callable[[], None] | None = None) -> dict[str, float]:
         """Take gradient steps, and return the losses of the first."""
         self.policy.set_training_mode(True)
-        with warnings.catch_warnings(), fused_updates(self.policy, self.optimizer):
+        with warnings.catch_warnings(), self._units.applied(self.policy), fused_updates(self.policy, self.optimizer):
             # The library logs its losses without detaching them, and unwraps Dict observations twice
             warnings.filterwarnings("ignore", "trying to unwrap object of type <class 'dict'>")
             warnings.filterwarnings("ignore", "Converting a tensor with requires_grad=True to a scalar")

@@ -29,7 +29,12 @@ def clipped_gaussian_log_prob(
 
 
 def evaluate_executed_actions(
-    policy: Any, obs: PyTorchObs, actions: th.Tensor, action_masks: th.Tensor | None = None, clipped: bool = True
+    policy: Any,
+    obs: PyTorchObs,
+    actions: th.Tensor,
+    action_masks: th.Tensor | None = None,
+    clipped: bool = True,
+    space: spaces.Space | None = None,
 ) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
     """
     ``policy.evaluate_actions`` for actions in the env's units: after clipping or unsquashing.
@@ -37,30 +42,33 @@ def evaluate_executed_actions(
     :param policy: An actor-critic policy of SB3, or a maskable one
     :param actions: Shape (B, *action_space.shape)
     :param clipped: Use ``clipped_gaussian_log_prob`` for Box actions, and not the plain density
+    :param space: The actions' space, where the policy is trained in other units than its own
     :return: Values, log-likelihoods and entropies, each of shape (B,). Where the entropy has no closed form, it is
         estimated as in SB3.
     """
-    space = policy.action_space
+    space = policy.action_space if space is None else space
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         actions = actions.float().flatten(1)
     if isinstance(space, spaces.Box) and policy.squash_output:
         low, high = _bounds(space, actions)
         actions = (2 * (actions - low) / (high - low) - 1).clamp(SQUASH_MARGIN - 1, 1 - SQUASH_MARGIN)
     if isinstance(space, spaces.Box) and clipped and not policy.squash_output:
-        values, log_prob, entropy = _evaluate_clipped(policy, obs, actions)
+        values, log_prob, entropy = _evaluate_clipped(policy, obs, actions, space)
     else:
         masks = {} if action_masks is None else {"action_masks": action_masks}
         values, log_prob, entropy = policy.evaluate_actions(obs, actions, **masks)
     return values.flatten(), log_prob, -log_prob if entropy is None else entropy
 
 
-def _evaluate_clipped(policy: Any, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-    if hasattr(policy, "evaluate_clipped_actions") and (fused := policy.evaluate_clipped_actions(obs, actions)) is not None:
+def _evaluate_clipped(
+    policy: Any, obs: PyTorchObs, actions: th.Tensor, space: spaces.Box
+) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+    if hasattr(policy, "evaluate_clipped_actions") and (fused := policy.evaluate_clipped_actions(obs, actions, space)):
         return fused
     # This leaves the distribution in `action_dist`, and a shared extractor runs only once.
     values, _, entropy = policy.evaluate_actions(obs, actions)
     gaussian = policy.action_dist.distribution
-    log_probs = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, actions, *_bounds(policy.action_space, actions))
+    log_probs = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, actions, *_bounds(space, actions))
     return values, log_probs.sum(1), entropy
 
 

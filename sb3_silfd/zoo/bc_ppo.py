@@ -2,17 +2,26 @@
 
 from typing import Any
 
+import numpy as np
+import torch as th
 from stable_baselines3 import PPO
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.bc.bc import BC
-from sb3_silfd.common.imitation_adapter import BC_STEPS
+from sb3_silfd.common.defaults import TARGET_KL, task_settings
+from sb3_silfd.common.imitation_adapter import BC_STEPS, action_units
+from sb3_silfd.common.units import has_action_noise
+from sb3_silfd.sil.warm_start import NOISES
 
 
 class BCThenPPO(PPO):
     """
     SB3's PPO, whose constructor starts the policy from a ``BC`` clone. ``PPO.load`` opens what it saves.
+
+    Unless they are given, the network, input scaling, batches and limit on each update's KL divergence are SILfD's.
+    Box actions start with the noise that SILfD tries first.
 
     :param demos: Anything that ``Demonstrations.load`` takes
     :param bc_steps: Gradient steps of cloning. They do not count as timesteps.
@@ -35,18 +44,28 @@ class BCThenPPO(PPO):
         **kwargs: Any,
     ):
         super().__init__(policy, env, _init_setup_model=False, **kwargs)
-        if _init_setup_model:
-            clone = BC(
-                policy,
-                self.env,
-                demos,
-                allow_pickle=allow_pickle,
-                best_fraction=best_fraction,
-                policy_kwargs={**self.policy_kwargs, "use_sde": self.use_sde},
-                seed=self.seed,
-                device=self.device,
-                **(bc_kwargs or {}),
-            ).learn(bc_steps)
-            self.policy_kwargs = {key: value for key, value in clone.policy_kwargs.items() if key != "use_sde"}
-            self._setup_model()
-            self.policy.load_state_dict(clone.policy.state_dict())
+        if not _init_setup_model:
+            return
+        settings = {**task_settings(self), "target_kl": 2 * TARGET_KL}
+        self.policy_kwargs = {**settings.pop("policy_kwargs"), **self.policy_kwargs}
+        vars(self).update({name: value for name, value in settings.items() if name not in kwargs})
+        clone = BC(
+            policy,
+            self.env,
+            demos,
+            allow_pickle=allow_pickle,
+            best_fraction=best_fraction,
+            policy_kwargs={**self.policy_kwargs, "use_sde": self.use_sde},
+            seed=self.seed,
+            device=self.device,
+            **(bc_kwargs or {}),
+        ).learn(bc_steps)
+        self.policy_kwargs = {key: value for key, value in clone.policy_kwargs.items() if key != "use_sde"}
+        self._setup_model()
+        self.policy.load_state_dict(clone.policy.state_dict())
+        EnvView(self.env).hold_statistics()
+        if has_action_noise(self.policy):
+            # The clone's own noise is its error on the demonstrations, which says nothing of how far to explore.
+            radius = action_units(self.policy, clone.demo_store).radius
+            log_std = self.policy_kwargs.get("log_std_init", np.log(NOISES[0] * (1.0 if radius is None else radius)))
+            self.policy.log_std.detach().copy_(th.as_tensor(log_std))

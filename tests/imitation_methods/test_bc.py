@@ -1,6 +1,7 @@
 import sys
 import tempfile
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -13,6 +14,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import sb3_silfd
 from sb3_silfd import BC, BCSIL
+from sb3_silfd.zoo.bc_ppo import BCThenPPO
 from tests.cue_env import ACTIONS, Cue
 
 pytestmark = pytest.mark.imitation
@@ -29,6 +31,37 @@ def score(model):
 @pytest.mark.parametrize(("obs", "action"), [*(("vector", action) for action in ACTIONS), ("dict", "discrete")])
 def test_clones_demos_smaller_than_a_batch(obs, action):
     assert score(clone(Cue(obs, action))) == 5
+
+
+def rescaled(low, high):
+    """The task with Box actions in another range, and perfect demonstrations. One answer lies on a bound."""
+    task = Cue(action="box")
+    env = gym.wrappers.RescaleAction(task, np.float32([low, low]), np.float32([high, high]))
+    answers = [low + (answer + 1) / 4 * (high - low) for answer in task.answers]
+    return env, sb3_silfd.Demonstrations.record(env, lambda _: answers[task.cue], 4, seed=0)
+
+
+@pytest.mark.parametrize("bounds", [(0, 512), (-0.01, 0.01)])
+def test_the_range_of_the_actions_does_not_matter(bounds):
+    def scaled_actions(low, high):
+        model = BC("MlpPolicy", *rescaled(low, high), 0.01, 32, seed=0).learn(40)
+        assert score(model) == 5
+        return (model.predict(np.array(Cue().cues), deterministic=True)[0] - low) / (high - low)
+
+    np.testing.assert_allclose(scaled_actions(*bounds), scaled_actions(-1, 1), atol=0.01)
+
+
+def test_the_baseline_has_silfds_network_and_noise_unless_they_are_given():
+    env = gym.wrappers.TransformObservation(Cue(), lambda obs: obs.repeat(40), gym.spaces.Box(-np.inf, np.inf, (80,)))
+    demos = sb3_silfd.Demonstrations.record(env, lambda _: 0, 2, seed=0)
+    baseline, silfd = BCThenPPO("MlpPolicy", env, demos, bc_steps=1), sb3_silfd.SILfD("MlpPolicy", env, demos)
+    assert baseline.policy_kwargs == silfd.policy_kwargs and baseline.policy.net_arch != [64, 64]
+    assert (baseline.batch_size, baseline.n_epochs, baseline.target_kl) == (silfd.batch_size, silfd.n_epochs, silfd.target_kl)
+    own = BCThenPPO("MlpPolicy", env, demos, bc_steps=1, batch_size=32, policy_kwargs={"net_arch": [8]})
+    assert (own.batch_size, own.policy.net_arch) == (32, [8])
+    for policy_kwargs, std in (({}, 0.4 * 256), ({"log_std_init": 0}, 1)):
+        model = BCThenPPO("MlpPolicy", *rescaled(0, 512), bc_steps=1, policy_kwargs=policy_kwargs)
+        assert model.policy.log_std.exp().tolist() == pytest.approx([std, std])
 
 
 def test_an_mlp_is_cloned_on_the_fast_path(monkeypatch):
@@ -137,7 +170,7 @@ def test_learning_rate_follows_its_schedule():
     assert model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(0.025)
 
 
-@pytest.mark.parametrize("name", ["BC", "BCSIL", "SILfIL", "POfD"])
+@pytest.mark.parametrize("name", ["BC", "BCSIL", "POfD"])
 def test_says_what_to_install(name, monkeypatch):
     for module in ["imitation", *(module for module in sys.modules if module.startswith("imitation."))]:
         monkeypatch.setitem(sys.modules, module, None)

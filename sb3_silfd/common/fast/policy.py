@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import (
     MaskableActorCriticCnnPolicy,
     MaskableActorCriticPolicy,
@@ -136,14 +137,14 @@ class FastPolicy(BasePolicy):
         fused = self._evaluate(obs, actions, action_masks, UNBOUNDED)
         return fused or super().evaluate_actions(obs, actions, *_given(action_masks))  # type: ignore[misc]
 
-    def evaluate_clipped_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, ...] | None:
+    def evaluate_clipped_actions(self, obs: PyTorchObs, actions: th.Tensor, space: spaces.Box) -> tuple[th.Tensor, ...] | None:
         """
-        ``evaluate_actions`` with the likelihood of ``clipped_gaussian_log_prob``, for Box actions of shape (B, A).
+        ``evaluate_actions`` with the likelihood of ``clipped_gaussian_log_prob``, for actions of shape (B, A) from ``space``.
 
         :return: None unless the call can be fused. In that case ``evaluate_actions`` is not either, and so leaves its
             distribution in ``action_dist``.
         """
-        return self._evaluate(obs, actions, None, as_bounds(self.action_space.low, self.action_space.high))  # type: ignore[attr-defined]
+        return self._evaluate(obs, actions, None, as_bounds(space.low, space.high))
 
     def _evaluate(self, obs: PyTorchObs, actions: th.Tensor, masks: Masks, bounds: np.ndarray) -> tuple[th.Tensor, ...] | None:
         network = self._network_for(obs, self._fuses_gradients)
