@@ -93,10 +93,10 @@ def _from_scratch(algorithm: Callable[..., Any], policy: str, task: Any, n_envs:
     def run(steps: int, seed: int) -> int:
         env = make_vec_env(task, n_envs) if n_envs > 1 else task if isinstance(task, str) else task()
         model = algorithm(policy, env, seed=seed, device="cpu", **deepcopy(settings)).learn(steps)
-        if isinstance(model, PPO):
-            n_rollouts = model.num_timesteps // (settings["n_steps"] * n_envs)
-            assert model._n_updates == n_rollouts * settings["n_epochs"], "Some epochs were skipped"
-        return model.num_timesteps
+        if not isinstance(model, PPO | A2C):
+            return model.num_timesteps
+        # The warm start's trial episodes lead to no update, so counting their steps would flatter us
+        return model._n_updates * model.n_steps * n_envs // settings.get("n_epochs", 1)
 
     return run
 
@@ -171,6 +171,16 @@ def ddpgfd() -> tuple[Run, Run]:
     )
 
 
+def sac() -> tuple[Run, Run]:
+    """Ours steps the actor in every second update, and so SBX is told to."""
+    network = {"net_arch": [256, 256], "activation_fn": nn.ReLU, "n_critics": 2}
+    settings = {"train_freq": 1, "gradient_steps": 1, "batch_size": 256, "learning_starts": 0, "buffer_size": 100_000}
+    ours = SILfD(
+        "MlpPolicy", PENDULUM, _demos(PENDULUM), base="sac", warm_start_steps=50, policy_kwargs=dict(network), **settings
+    )
+    return _resumed(ours), _sbx("SAC", PENDULUM, 1, network, policy_delay=2, **settings)
+
+
 def rlpd() -> tuple[Run, Run]:
     """With one update for each step, both train the actor equally often."""
     network = {"net_arch": [256, 256], "n_critics": 10}
@@ -235,6 +245,7 @@ RACES = [
         32_768,
         16_384,
     ),
+    Race("SILfD on SAC, Pendulum, 2 critics, 256x256", "SBX SAC", sac, 600, 300),
     Race("RLPD, Pendulum, 10 critics, 256x256", "SB3 SAC", rlpd, 200, 64),
     Race("DQfD, MountainCar, 256x256", "SB3 DQN", dqfd, 4000, 2000),
     Race("DDPGfD, MountainCar, 400x300", "SB3 DDPG", ddpgfd, 250, 150),
