@@ -1,13 +1,15 @@
-"""What the benchmarks compare with. Importing this module gives sweeps ``algo: script``."""
+"""What the benchmarks compare with. Importing this module gives sweeps ``algo: script`` and ``algo: sac_with_demos``."""
 
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3 import PPO
+from stable_baselines3 import PPO, SAC
 
 from demos.scripted import CONTROLLERS
+from sb3_silfd import Demonstrations
 from sb3_silfd.common.fast import FastOnPolicy
+from sb3_silfd.utils.observations import n_rows, take_rows
 from sb3_silfd.zoo.algorithms import ALGORITHMS, Algorithm
 
 SCRIPTS = {
@@ -20,6 +22,20 @@ SCRIPTS = {
 
 class FastPPO(FastOnPolicy, PPO):
     """Plain PPO on the fast path, which changes its speed and not its updates."""
+
+
+class SACWithDemos(SAC):
+    """SB3's SAC on one env, whose replay buffer starts out with the demonstrations in it."""
+
+    def __init__(self, policy: str, env: Any, demos: Any = None, **kwargs: Any):
+        super().__init__(policy, env, **kwargs)
+        for episode in () if demos is None else Demonstrations.load(demos, env=self.env):
+            length = n_rows(episode.observations) - 1
+            for t in range(length):
+                obs, next_obs = (take_rows(episode.observations, [row]) for row in (t, t + 1))
+                action, done = self.policy.scale_action(episode.actions[[t]]), t == length - 1
+                infos = [{"TimeLimit.truncated": done and not episode.terminated}]
+                self.replay_buffer.add(obs, next_obs, action, episode.rewards[[t]], np.array([done]), infos)
 
 
 class Scripted(gym.Wrapper):
@@ -43,3 +59,4 @@ class Scripted(gym.Wrapper):
 
 # The agent behind the wrapper is a bystander
 ALGORITHMS["script"] = Algorithm("stable_baselines3:A2C", takes_demos=False, offline=True)
+ALGORITHMS["sac_with_demos"] = Algorithm("benchmarks.baselines:SACWithDemos")

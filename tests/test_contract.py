@@ -22,6 +22,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:Without `state`")
 ON_POLICY = {"n_steps": 16, "batch_size": 16, "n_epochs": 1}
 SIL = {**ON_POLICY, "sil_kwargs": {"buffer_size": 200, "batch_size": 8, "warm_start_steps": 2, "update_ratio": 0.2}}
 OFF_POLICY = {"pretrain_steps": 2, "buffer_size": 200, "batch_size": 8, "learning_starts": 8, "train_freq": 8}
+ON_SAC = {
+    name: {"base": "sac", "warm_start_steps": 2, "buffer_size": 200, "batch_size": 8} for name in ("SILfD_sac", "SILfIL_sac")
+}
 #: Settings that make each algorithm tiny
 SETTINGS = {
     "SIL": SIL,
@@ -34,17 +37,22 @@ SETTINGS = {
     "DQfD": OFF_POLICY,
     "DDPGfD": OFF_POLICY,
     "RLPD": {"buffer_size": 200, "batch_size": 8, "learning_starts": 8, "train_freq": 8, "gradient_steps": 2, "n_critics": 3},
+    **ON_SAC,
 }
 OFFLINE = {"BC", "DecisionTransformer"}
 BUILT_ON_IMITATION = {"BC", "BCSIL", "POfD"}
 NEED_NO_REWARDS = {*BUILT_ON_IMITATION, "SILfIL"}
 REFUSE_TRUSTED = {"DecisionTransformer", "DQfD", "DDPGfD", "RLPD"}
-ONLY_ACTION = {"DQfD": "discrete", "DDPGfD": "box", "RLPD": "box"}
+ONLY_ACTION = {"DQfD": "discrete", "DDPGfD": "box", "RLPD": "box", **dict.fromkeys(ON_SAC, "box")}
 
 
 def each(*, but=()):
     marks = dict.fromkeys(BUILT_ON_IMITATION, pytest.mark.imitation)
     return pytest.mark.parametrize("name", [pytest.param(n, marks=marks.get(n, ())) for n in SETTINGS if n not in but])
+
+
+def class_of(name):
+    return getattr(sb3_silfd, name.removesuffix("_sac"))
 
 
 def make_env(name, obs="vector"):
@@ -59,7 +67,7 @@ def build(name, task=None, env=None, seed=0, **kwargs):
         network["features_extractor_kwargs"] = {"features_dim" if task.policy == "CnnPolicy" else "cnn_output_dim": 4}
     if name != "SIL" and "demos" not in kwargs:
         kwargs["demos"] = task.demos()
-    return getattr(sb3_silfd, name)(task.policy, env or task, seed=seed, policy_kwargs=network, **SETTINGS[name], **kwargs)
+    return class_of(name)(task.policy, env or task, seed=seed, policy_kwargs=network, **SETTINGS[name], **kwargs)
 
 
 def steps(name):
@@ -78,7 +86,9 @@ def assert_updates_weights(name, model, **kwargs):
 
 def test_every_algorithm_is_covered():
     exported = {name: getattr(sb3_silfd, name) for name in sb3_silfd.__all__}
-    assert {name for name, value in exported.items() if DemoAlgorithm in getattr(value, "__mro__", ())} == set(SETTINGS)
+    assert {name for name, value in exported.items() if DemoAlgorithm in getattr(value, "__mro__", ())} == set(SETTINGS) - set(
+        ON_SAC
+    )
 
 
 @each()
@@ -164,7 +174,7 @@ def test_callbacks_see_every_step_and_can_stop_training(name):
 
 @each()
 def test_save_load_and_resume(name, tmp_path):
-    task, algorithm = make_env(name), getattr(sb3_silfd, name)
+    task, algorithm = make_env(name), class_of(name)
     model = build(name, task).learn(steps(name))
     model.save(tmp_path / "model")
 
@@ -187,7 +197,7 @@ def test_save_load_and_resume(name, tmp_path):
     assert resumed.num_timesteps >= model.num_timesteps + steps(name)
 
     other = sb3_silfd.SILfD if name == "SIL" else sb3_silfd.SIL
-    with pytest.raises(ValueError, match=f"holds a {name} model"):
+    with pytest.raises(ValueError, match=f"holds a {algorithm.__name__} model"):
         other.load(tmp_path / "model")
 
 
@@ -227,6 +237,11 @@ def one_action(task, answer, reward=2.0):
     ]
 
 
+def assert_demo_returns(name, store, returns):
+    """On SAC, SILfIL keeps no rewards."""
+    np.testing.assert_array_equal(store.info["total_reward"], np.multiply(returns, np.nan if name == "SILfIL_sac" else 1))
+
+
 class AddAt(BaseCallback):
     def __init__(self, call, demos):
         super().__init__()
@@ -248,7 +263,7 @@ def test_added_demos_are_learned_from(name, when):
         if when != "during":
             model.add_demos(more)
         model.learn(2 * steps(name), AddAt(2, more) if when == "during" else None, reset_num_timesteps=False)
-        assert model.demo_store.info["total_reward"].tolist() == [5] * 4 + [10] * 4
+        assert_demo_returns(name, model.demo_store, [5] * 4 + [10] * 4)
         return weights(model)
 
     # The runs differ in nothing but the added actions.
@@ -263,9 +278,9 @@ def test_set_demos_replaces_the_demos_alone_and_bad_ones_change_nothing(name):
     for method in (model.add_demos, model.set_demos):
         with pytest.raises(ValueError, match="observation"):
             method(make_env(name, "image").demos(1))
-    assert model.demo_store.info["total_reward"].tolist() == [5] * 4
+    assert_demo_returns(name, model.demo_store, [5] * 4)
     model.set_demos(one_action(task, 0))
-    assert model.demo_store.info["total_reward"].tolist() == [10] * 4
+    assert_demo_returns(name, model.demo_store, [10] * 4)
     assert buffer is None or len(model.replay_buffer.agent) == own_rows > 0
     assert_updates_weights(name, model)
 
@@ -281,7 +296,7 @@ def test_no_order_of_loading_drops_or_repeats_demos(name, tmp_path):
         loaded.load_replay_buffer(tmp_path / "buffer")
         if afterwards:
             loaded.add_demos(afterwards)
-        assert loaded.replay_buffer.demos.info["total_reward"].tolist() == [5] * 4 + [10] * 4
+        assert_demo_returns(name, loaded.replay_buffer.demos, [5] * 4 + [10] * 4)
         assert len(loaded.replay_buffer.agent) == len(model.replay_buffer.agent)
     assert_updates_weights(name, loaded)
 
@@ -321,7 +336,7 @@ def test_bad_demos_fail_in_the_constructor(name):
 @each(but=["SIL"])
 def test_demos_without_rewards(name):
     demos = make_env(name).demos().without_rewards()
-    if name in NEED_NO_REWARDS:
+    if name.removesuffix("_sac") in NEED_NO_REWARDS:
         assert_updates_weights(name, build(name, demos=demos))
     else:
         with pytest.raises(ValueError, match="SILfIL"):

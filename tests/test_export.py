@@ -72,6 +72,7 @@ CASES = {
         VecFrameStack(VecNormalize(noise(MIXED, BOX), norm_obs_keys=["linear"], clip_obs=1), 2),
         buffer_size=9,
     ),
+    "sac base": lambda: with_demos(SILfD, "MlpPolicy", noise(VECTOR, BOX), base="sac", buffer_size=99),
     "q-values": lambda: with_demos(DQfD, "MlpPolicy", noise(VECTOR, spaces.Discrete(4))),
     "sac actor": lambda: with_demos(RLPD, "MlpPolicy", VecNormalize(noise(VECTOR, BOX)), buffer_size=9, n_critics=2),
     "lstm with squashed gSDE": lambda: RecurrentPPO(

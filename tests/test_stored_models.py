@@ -9,13 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import sb3_silfd
 from sb3_silfd.acting.archives import load_model
 from sb3_silfd.common.algorithm import FORMAT_VERSION
 from sb3_silfd.replay.files import FORMAT_VERSION as BUFFER_VERSION
 from sb3_silfd.replay.store import STEP, TERMINATED
 from sb3_silfd.utils.observations import join_observations
-from tests.test_contract import SETTINGS, assert_updates_weights, build, make_env, steps, weights
+from tests.test_contract import SETTINGS, assert_updates_weights, build, class_of, make_env, steps, weights
 
 FIXTURES = Path(__file__).parent / "fixtures"
 #: Archives that name further classes by import path: the Dict standardizer, and the transformer's other policies
@@ -69,7 +68,7 @@ def test_stored_model_acts_as_it_did_and_resumes(name, obs, version):
         np.testing.assert_allclose(actual, expected[key], atol=1e-4)
 
     has_buffer = "buffer_rows" in expected
-    model = getattr(sb3_silfd, name).load(path, env=env, demos=None if has_buffer else env.demos())
+    model = class_of(name).load(path, env=env, demos=None if has_buffer else env.demos())
     assert model.num_timesteps == expected["num_timesteps"]
     if has_buffer:
         model.load_replay_buffer(path)
@@ -81,7 +80,7 @@ def test_stored_model_acts_as_it_did_and_resumes(name, obs, version):
 @pytest.mark.parametrize("name", CONVERTED)
 def test_stored_buffer_opens_whole_and_does_not_repeat_the_models_demos(name, version):
     path = FIXTURES / "models_v1" / name
-    model = getattr(sb3_silfd, name).load(path, env=make_env(name), demos=make_env(name).demos())
+    model = class_of(name).load(path, env=make_env(name), demos=make_env(name).demos())
     model.load_replay_buffer(path if version == 1 else FIXTURES / f"buffers_v{version}" / name)
     assert_holds(model.replay_buffer, np.load(path.with_suffix(".npz")))
     assert model.demo_store.info["total_reward"].tolist() == [5] * 4
@@ -91,7 +90,7 @@ def write_fixtures():
     for name in CONVERTED:
         old, new = FIXTURES / "models_v1" / name, FIXTURES / f"buffers_v{BUFFER_VERSION}" / f"{name}.pkl"
         if not new.exists():
-            model = getattr(sb3_silfd, name).load(old, env=make_env(name))
+            model = class_of(name).load(old, env=make_env(name))
             model.load_replay_buffer(old)
             model.save_replay_buffer(new)
     folder = FIXTURES / f"models_v{FORMAT_VERSION}"

@@ -1,6 +1,6 @@
 """SAC policies whose critic is an ensemble of MLPs with LayerNorm."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch as th
@@ -113,6 +113,11 @@ class GaussianActor(_Network):
         if self.fixed_std is not None:
             return (outputs if deterministic else outputs + self.fixed_std * th.randn_like(outputs)).clamp(-1, 1)
         return outputs[:, : self.action_dim].tanh() if deterministic else squashed_sample(outputs)[0]
+
+
+def q_values(critic: Callable[..., Any], *inputs: Any) -> th.Tensor:
+    """Call an ``EnsembleCritic``, or what stands in for it, and put the members' values side by side: shape (B, N)."""
+    return th.cat(critic(*inputs), dim=1)
 
 
 def squashed_sample(outputs: th.Tensor) -> tuple[th.Tensor, th.Tensor]:

@@ -64,8 +64,6 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, FastEnvWrapping, OffPolicyAlgorithm)
 
     replay_buffer: DemoReplayBuffer | None  # type: ignore[assignment]
     takes_trusted = False
-    #: What rewards are multiplied by for learning
-    reward_scale = 1.0
     l2_weight = 0.0
     pretrain_steps = 0
     # Whether the demonstrations may have changed since pretraining was last considered, and their count and total return then
@@ -276,6 +274,11 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, FastEnvWrapping, OffPolicyAlgorithm)
         steps = self._annotate_step({"action": buffer_action.reshape(self.n_envs, -1), "reward": raw_rewards}, dones)
         replay_buffer.add(self._last_stored_obs, steps, next_obs, terminated, dones)
         self._last_obs, self._last_stored_obs = new_obs, stored_obs
+
+    @property
+    def reward_scale(self) -> float:
+        """What rewards are multiplied by for learning."""
+        return 1.0
 
     def _horizons(self) -> tuple[int, ...]:
         """For each target in a batch, the number of steps whose rewards it sums."""

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, TypeVar
 
+import torch as th
 from stable_baselines3 import SAC
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
@@ -32,6 +33,12 @@ class DemoSAC(ActorCriticAlgorithm, SAC):
             if getattr(self, name) != default:
                 raise ValueError(f"`{name}` has no effect in {self.algorithm_name()} on SAC: leave it out.")
         super()._setup_model()
+
+    def _actor_outputs(self) -> th.Tensor:
+        """For each env's latest observation."""
+        assert self._last_obs is not None
+        with th.no_grad():
+            return self._networks().actor(self._to_torch(self._last_obs))
 
     def learn(
         self: SelfDemoSAC,

@@ -55,7 +55,7 @@ class Trainable:
             weights, target_weights = self._weights
             with th.no_grad():
                 th._foreach_lerp_(target_weights, weights, tau)  # type: ignore[arg-type]
-            polyak_update(*self._running_stats, tau=1.0)  # type: ignore[misc]
+            polyak_update(self._running_stats[0], self._running_stats[1], tau=1.0)
 
     def _leaves(self) -> list[th.Tensor]:
         return [p for group in self.optimizer.param_groups for p in group["params"] if p.requires_grad]

@@ -70,7 +70,9 @@ class GuidedAlgorithm(PrioritizedAlgorithm):
     def _begin_learning(self) -> None:
         buffer = self._ensure_buffer()
         if not self.teachers and (self._asks_teachers() if self._had_teachers else self.teacher_prob != 0):
-            raise ValueError("A saved DDPGfD holds no teachers. To train on, use DDPGfD.load(path, env=env, teachers=...).")
+            raise ValueError(
+                "A saved DDPGfD holds no teachers. To resume training, use DDPGfD.load(path, env=env, teachers=...)."
+            )
         if self._recorded_demos and self.teachers and not buffer.n_demos:
             self._record_demos()
         super()._begin_learning()

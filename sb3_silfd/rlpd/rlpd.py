@@ -9,7 +9,7 @@ from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import update_learning_rate
 
-from sb3_silfd.common.ensembles import squashed_sample
+from sb3_silfd.common.ensembles import q_values, squashed_sample
 from sb3_silfd.common.fast.off_policy import Networks
 from sb3_silfd.common.off_policy import Batch, Figures
 from sb3_silfd.common.sac import DemoSAC
@@ -69,17 +69,16 @@ class RLPD(DemoSAC):
         return self.ent_coef_tensor if self.log_ent_coef is None else self.log_ent_coef.detach().exp()
 
     def _policy_actions(self) -> np.ndarray:
-        with th.no_grad():
-            return self.actor.actions(self._networks().actor(self._to_torch(self._last_obs))).cpu().numpy()
+        return self.actor.actions(self._actor_outputs()).cpu().numpy()
 
     def _next_values(self, nets: Networks, batch: Batch) -> th.Tensor:
         actions, log_probs = squashed_sample(nets.actor(batch.next_observations))
         members = np.random.permutation(self.critic.n_critics)[: self.n_target_critics].tolist()
-        values = th.cat(nets.critic.target(batch.next_observations, actions, members), dim=1).amin(dim=1)
+        values = q_values(nets.critic.target, batch.next_observations, actions, members).amin(dim=1)
         return values - self._temperature() * log_probs if self.backup_entropy else values
 
     def _critic_loss(self, nets: Networks, batch: Batch, targets: th.Tensor) -> tuple[th.Tensor, Figures]:
-        return (th.cat(nets.critic(batch.observations, batch.actions), dim=1) - targets.T).square().mean(), {}
+        return (q_values(nets.critic, batch.observations, batch.actions) - targets.T).square().mean(), {}
 
     def _updates_actor(self, steps_left: int) -> bool:
         return steps_left == 0
@@ -87,7 +86,7 @@ class RLPD(DemoSAC):
     def _actor_loss(self, nets: Networks, batch: Batch) -> tuple[th.Tensor, Figures]:
         actions, log_probs = squashed_sample(nets.actor(batch.observations))
         temperature, entropy = self._temperature(), -log_probs.mean()
-        loss = -temperature * entropy - th.cat(nets.critic(batch.observations, actions)).mean()
+        loss = -temperature * entropy - q_values(nets.critic, batch.observations, actions).mean()
         if self.ent_coef_optimizer is not None and self.log_ent_coef is not None:
             # The gradient of temperature * (entropy - target) with respect to the temperature's logarithm
             self.log_ent_coef.grad = temperature * (entropy.detach() - float(self.target_entropy))

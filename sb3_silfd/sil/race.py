@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_silfd.acting.driver import PolicyDriver
+from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.rollout import Played, roll_out
+from sb3_silfd.common.standardize import has_standardizer
 from sb3_silfd.replay.demos import DemoStore
 from sb3_silfd.sil.features import luck_of_starts
 from sb3_silfd.sil.progress import TIE
@@ -22,6 +25,8 @@ CONFIDENCE, MARGIN = 0.95, 0.03
 #: A race may take this share of the steps given to ``learn``. Of fewer, it may take this many, up to half of them.
 BUDGET_SHARE, SMALL_BUDGET = 0.08, 2000
 MAX_LENGTH = 4
+#: The agent first plays the beginnings of this many episodes, this long, to show the range of the observations
+N_SCOUTS, SCOUT_LENGTH = 8, 16
 
 
 def race_budget(n_steps: float) -> float:
@@ -81,6 +86,19 @@ class Race:
                 heat += [episode for episode in step.episodes if episode.seed_index is not None]
             played += sorted(heat, key=lambda episode: episode.seed_index or 0)
         return played
+
+    def scout(self, policy: BasePolicy, n_steps: float) -> Observations | None:
+        """
+        Observations that the env shows ``policy``, if its inputs are scaled. Demonstrations may cover only a corner of them.
+
+        :param n_steps: The env steps that remain for this call of ``learn``
+        """
+        if not (has_standardizer(policy) or EnvView(self.env).normalizes_obs):
+            return None
+        driver = PolicyDriver(policy, self.env, deterministic=False)
+        length = int(np.clip(race_budget(n_steps) / 4 / max(N_SCOUTS, self.env.num_envs), 1, SCOUT_LENGTH))
+        played = self.episodes([(driver, number) for number in range(N_SCOUTS)], length)
+        return join_observations(np.concatenate, [each.episode.observations for each in played])
 
     def play(self, drivers: Sequence[PolicyDriver], n_seeds: int) -> None:
         """Let each driver play those of the first ``n_seeds`` that it has not played yet."""

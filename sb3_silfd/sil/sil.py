@@ -19,6 +19,7 @@ from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.common.units import Units, value_unit
 from sb3_silfd.replay.demos import DemoStore, FittedDemos
 from sb3_silfd.replay.sil_buffer import SILBuffer
+from sb3_silfd.sil import sac
 from sb3_silfd.sil.config import make_config
 from sb3_silfd.sil.race import Stopped
 from sb3_silfd.sil.report import DemoReport
@@ -51,13 +52,21 @@ class SIL(OnBase):
     :param policy: The policy model to use (MlpPolicy, CnnPolicy, MultiInputPolicy, ...)
     :param env: The environment to learn from (if registered in Gymnasium, can be str)
     :param demos: Anything that ``Demonstrations.load`` takes. Plain SIL uses none; its subclasses need them.
-    :param base: ``"ppo"``, ``"a2c"``, ``"trpo"``, ``"maskable_ppo"``, or a subclass of one of them
+    :param base: ``"ppo"``, ``"a2c"``, ``"trpo"``, ``"maskable_ppo"``, or a subclass of one of them.
+        ``SILfD`` and ``SILfIL`` also take ``"sac"``, and then the arguments of ``sb3_silfd.sil.sac.SILfD``.
     :param preset: ``"default"``, or ``"paper"`` for the algorithm as published
     :param sil_kwargs: Fields of ``SILConfig`` to change in the preset
     :param allow_pickle: Allow ``demos`` that need unpickling, which can run arbitrary code
     """
 
     uses_demos: ClassVar[bool] = False
+
+    def __new__(cls, *args: Any, base: str | type | None = None, **kwargs: Any) -> Any:
+        return sac.variant_of(cls)(*args, **kwargs) if sac.is_sac(base) else super().__new__(cls, base=base)
+
+    @classmethod
+    def _class_for(cls, saved: dict[str, Any]) -> Any:
+        return sac.variant_of(cls) if sac.is_sac(saved["_base"]) else super()._class_for(saved)
 
     def __init__(
         self,

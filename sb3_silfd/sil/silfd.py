@@ -1,6 +1,7 @@
 """Self-Imitation Learning from Demonstrations."""
 
 from sb3_silfd.replay.demos import DemoStore, FittedDemos
+from sb3_silfd.sil import sac
 from sb3_silfd.sil.sil import SIL
 
 
@@ -24,3 +25,6 @@ class SILfD(SIL):
 
     def _replayed_demos(self) -> DemoStore:
         return self.demo_store
+
+
+SILfD.register(sac.SILfD)

@@ -18,6 +18,7 @@ from sb3_silfd.data.vec_layers import stages
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.replay.sil_buffer import SILBuffer
+from sb3_silfd.sil import sac
 from sb3_silfd.sil.candidates import candidates
 from sb3_silfd.sil.cloning import clone, new_policy
 from sb3_silfd.sil.race import Stopped
@@ -177,3 +178,6 @@ class SILfIL(SIL):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "il_policy", "_search"]
+
+
+SILfIL.register(sac.SILfIL)

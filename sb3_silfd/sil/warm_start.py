@@ -12,7 +12,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_silfd.acting.driver import PolicyDriver
 from sb3_silfd.acting.env_view import EnvView
-from sb3_silfd.common.standardize import fit_standardizers, has_standardizer
+from sb3_silfd.common.standardize import fit_standardizers
 from sb3_silfd.common.units import Units, has_action_noise
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.candidates import Candidate, best_demos, candidates
@@ -21,10 +21,7 @@ from sb3_silfd.sil.config import SILConfig
 from sb3_silfd.sil.imitator import Imitator
 from sb3_silfd.sil.progress import TIE
 from sb3_silfd.sil.race import Race, differences, race_budget
-from sb3_silfd.utils.observations import Observations, join_observations
 
-#: The agent first plays the beginnings of this many episodes, this long, to show the range of the observations
-N_SCOUTS, SCOUT_LENGTH = 8, 16
 #: Exploration noise for a clone, in half the range of the actions. Each is tried on at most this many seeds.
 NOISES, NOISE_SEEDS = (0.4, 0.2, 0.1, 0.05), 8
 #: The trusted demonstrations' share of each batch that corrects a policy
@@ -72,7 +69,7 @@ class WarmStart:
 
         :param first_clone: The policy that played the demonstrations. It is entered too, and the clones start from it.
         """
-        seen, agent = self._scout(), self.model.policy
+        seen, agent = self.race.scout(self.model.policy, self.n_steps), self.model.policy
         if self.model._n_updates == 0:
             fit_standardizers(agent, self.demos, self.view, seen)
         start = self._copy(first_clone or agent)
@@ -171,12 +168,3 @@ class WarmStart:
         copy = new_policy(self.model)
         copy.load_state_dict(policy.state_dict())
         return copy
-
-    def _scout(self) -> Observations | None:
-        """Observations that the env shows the agent, if inputs are scaled. Demonstrations may cover only a corner of them."""
-        if not (has_standardizer(self.model.policy) or self.view.normalizes_obs):
-            return None
-        driver = PolicyDriver(self.model.policy, self.env, deterministic=False)
-        length = int(np.clip(race_budget(self.n_steps) / 4 / max(N_SCOUTS, self.env.num_envs), 1, SCOUT_LENGTH))
-        played = self.race.episodes([(driver, number) for number in range(N_SCOUTS)], length)
-        return join_observations(np.concatenate, [each.episode.observations for each in played])

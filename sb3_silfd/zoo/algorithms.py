@@ -32,6 +32,8 @@ _BASELINE = ("on_policy", "ppo_updates")
 ALGORITHMS = {
     "silfd": Algorithm("sb3_silfd:SILfD", ("on_policy", "silfd"), ("sil",), has_base=True),
     "silfil": Algorithm("sb3_silfd:SILfIL", ("on_policy",), ("sil", "cloning"), has_base=True),
+    "silfd_sac": Algorithm("sb3_silfd.sil.sac:SILfD", ("off_policy",), ("sil_sac",)),
+    "silfil_sac": Algorithm("sb3_silfd.sil.sac:SILfIL", ("off_policy",), ("sil_sac",)),
     "sil": Algorithm("sb3_silfd:SIL", (*_BASELINE, "sil"), ("sil",), has_base=True, takes_demos=False),
     "bcsil": Algorithm("sb3_silfd:BCSIL", _BASELINE, ("sil", "cloning"), has_base=True),
     "bc": Algorithm("sb3_silfd:BC", ("bc",), ("bc",), offline=True),

@@ -44,6 +44,8 @@ def constructor_types(algo: str, base: str = "ppo") -> dict[str, str]:
     """The keywords that an algorithm takes, those it passes on to its parent or base included, with their annotations."""
     classes: list[Any] = list(algorithm_class(algo).__mro__)
     if describe(algo).has_base:
+        if f"{algo}_{base}".lower() in ALGORITHMS:
+            raise ValueError(f"On {base}, {algo} has hyperparameters of its own: use the algorithm {algo}_{base.lower()}")
         classes = [cls for cls in classes if cls.__module__.startswith("sb3_silfd")] + [BASES[base_name(base)]]
     types: dict[str, str] = {}
     for cls in classes:

@@ -90,6 +90,11 @@ def _ddpgfd(trial: Trial) -> Params:
     return params | _uniform(trial, noise_std=(0.05, 0.5))
 
 
+def _sil_sac(trial: Trial) -> Params:
+    params = _log_uniform(trial, learning_rate=(1e-4, 2e-3), imitation_weight=(0.2, 5.0), noise_std=(0.1, 0.5))
+    return params | _choices(trial, gamma=[0.95, 0.98, 0.99], n_steps=[1, 3, 5, 10])
+
+
 def _rlpd(trial: Trial) -> Params:
     params = _log_uniform(trial, learning_rate=(1e-4, 1e-3)) | _choices(
         trial, tau=[0.005, 0.01, 0.02], gamma=[0.98, 0.99, 0.995]
@@ -107,6 +112,7 @@ _PARTS: dict[str, Callable[[Trial], Params]] = {
     "prioritized": _prioritized,
     "dqfd": _dqfd,
     "ddpgfd": _ddpgfd,
+    "sil_sac": _sil_sac,
     "rlpd": _rlpd,
     "dt": _dt,
 }

@@ -74,6 +74,7 @@ def quick():
         "pofd": f"{ppo} disc_updates:1",
         "dqfd": off_policy,
         "ddpgfd": off_policy,
+        **dict.fromkeys(("silfd_sac", "silfil_sac"), "warm_start_steps:2 batch_size:8 policy_kwargs:'dict(net_arch=[8])'"),
         "rlpd": "learning_starts:24 gradient_steps:1 buffer_size:200 batch_size:8 policy_kwargs:'dict(net_arch=[8])'",
         "dt": "batch_size:4 policy_kwargs:'dict(embed_dim=8,n_layers=1)'",
         "ppo": ppo,

@@ -37,7 +37,7 @@ def test_first_command_of_the_readme_solves_chain(cli):
 
 @pytest.mark.parametrize("algo", [*EVERY_ALGORITHM, "ppo"])
 def test_train_resume_enjoy_and_record(cli, demo_file, quick, algo):
-    env = "PickBox-v0" if algo in ("ddpgfd", "rlpd") else "Pick-v0"
+    env = "PickBox-v0" if algo in ("ddpgfd", "rlpd", "silfd_sac", "silfil_sac") else "Pick-v0"
     demos = f"--demos {demo_file(env)}" if describe(algo).takes_demos else ""
     flags = f"--algo {algo} --env {env} --gym-packages zoo_envs"
     trained = cli(f"train {flags} {demos} -n 32 --eval-freq 16 -params {quick[algo]} normalize:true frame_stack:2")

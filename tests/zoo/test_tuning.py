@@ -37,7 +37,7 @@ def only_study(location=None):
     ("algo", "base"), [*((algo, "ppo") for algo in ALGORITHMS), ("silfd", "a2c"), ("silfd", "trpo"), ("silfd", "maskable_ppo")]
 )
 def test_every_search_space_builds_a_model(demo_file, algo, base):
-    env = "PickBox-v0" if algo in ("ddpgfd", "rlpd") else "Pick-v0"
+    env = "PickBox-v0" if algo in ("ddpgfd", "rlpd", "silfd_sac", "silfil_sac") else "Pick-v0"
     params = sample_hyperparams(algo, optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask(), base)
     params |= {"base": base} if describe(algo).has_base else {}
     assert checked(algo, params) == params
