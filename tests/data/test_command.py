@@ -1,7 +1,10 @@
 import pickle
 
+import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import MountainCarEnv
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
@@ -78,6 +81,26 @@ def test_convert_to_minari(played, assert_same, capsys):
     ]:
         with pytest.raises(ValueError, match=message):
             run(f"convert {line}")
+
+
+@pytest.mark.parametrize(
+    ("entry_point", "kwargs", "is_recoverable"),
+    [
+        (MountainCarEnv, {}, True),
+        (lambda: MountainCarEnv(), {}, False),
+        (MountainCarEnv, {"goal_velocity": np.zeros(())}, False),
+    ],
+    ids=["class", "lambda", "array"],
+)
+def test_convert_to_minari_whatever_registered_the_env(entry_point, kwargs, is_recoverable, monkeypatch):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setitem(gym.registry, "Mine-v0", EnvSpec("Mine-v0", entry_point, max_episode_steps=7, kwargs=kwargs))
+    Demonstrations.record("Mine-v0", lambda _: 0, 2, seed=0).save("own.npz")
+    run("convert own.npz --minari mine/own-v0")
+    demos = Demonstrations.load("mine/own-v0")
+    assert (demos.env_info.id, demos.env_info.max_episode_steps, demos.n_steps) == ("Mine-v0", 7, 14)
+    if is_recoverable:
+        assert isinstance(minari.load_dataset("mine/own-v0").recover_environment().unwrapped, MountainCarEnv)
 
 
 def test_record_from_a_zoo_run(tmp_path, assert_same):

@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
 from sb3_silfd.data.env_info import EnvInfo
 from sb3_silfd.data.episode import Episode, Recording
@@ -92,23 +93,32 @@ def write_minari(demos: Recording, dataset_id: str) -> Path:
     minari, folder = require("minari", "data"), minari_folder(dataset_id)
     if folder.exists():
         raise ValueError(f"The Minari dataset {dataset_id} exists already, at {folder}. Choose another name or version.")
-    spec = gym.registry.get(info.id or "")
     buffer_class = require("minari.data_collector", "data").EpisodeBuffer
     new_storage = require("minari.dataset.minari_storage", "data").MinariStorage.new
     # The last Minari for Python 3.10 lacks this option, and its HDF5 files keep images as they are.
     lossless = {"jpeg_encoding": False} if "jpeg_encoding" in signature(new_storage).parameters else {}
     with atomic_path(folder) as partial:
         partial.mkdir()
-        storage = new_storage(
-            partial / "data",
-            info.observation_space,
-            info.action_space,
-            spec and replace(spec, max_episode_steps=info.max_episode_steps),
-            **lossless,
-        )
+        storage = new_storage(partial / "data", info.observation_space, info.action_space, _storable_spec(info), **lossless)
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
         storage.update_episodes(buffer_class(**_buffer_fields(episode)) for episode in demos.episodes)
     return folder
+
+
+def _storable_spec(info: EnvInfo) -> EnvSpec | None:
+    """The env's registration, which Minari writes as JSON. Where that cannot hold it all, its id and time limit."""
+    if (spec := gym.registry.get(info.id or "")) is None:
+        return None
+    maker = spec.entry_point
+    if callable(maker):
+        name = getattr(maker, "__qualname__", "")
+        maker = f"{maker.__module__}:{name}" if name.isidentifier() else None
+    spec = replace(spec, entry_point=maker, max_episode_steps=info.max_episode_steps)
+    try:
+        spec.to_json()
+    except (TypeError, ValueError):
+        return EnvSpec(spec.id, max_episode_steps=info.max_episode_steps)
+    return spec
 
 
 def _buffer_fields(episode: Episode) -> dict[str, Any]:
