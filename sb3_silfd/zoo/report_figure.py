@@ -30,7 +30,8 @@ def plot_demo_report(report: "DemoReport") -> Figure:
         title="Which demonstrations were imitated", xlabel="Demonstration's return", ylabel="Share of all imitated steps"
     )
 
-    bands = [(f"Episode {episode}, return {report.returns[episode]:.4g}", report.shares[:, episode]) for episode in named]
+    ids = report.ids or range(len(order))
+    bands = [(f"Episode {ids[episode]}, return {report.returns[episode]:.4g}", report.shares[:, episode]) for episode in named]
     band_colors = list(colors[named])
     if len(others):
         label = f"{len(others)} other demos: {report.total_shares[others].sum():.0%} in all"

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -103,3 +104,5 @@ def test_demo_report_names_only_the_demos_that_were_used():
     totals, _, outgrown = (panel.collections[0].get_offsets().tolist() for panel in figure.axes)
     assert totals[-1] == [100, 0.5]
     assert outgrown[0] == [5, 0] and outgrown[-1][0] > 20
+    figure = plot_demo_report(replace(report, ids=["Mon", "Tue", "Wed"]))
+    assert figure.legends[0].get_texts()[0].get_text() == "Episode Tue, return 100"
