@@ -99,7 +99,7 @@ def test_demos_leave_out_falls_and_outliers(monkeypatch):
         step = {"observations": np.zeros((2, 17)), "actions": np.zeros((1, 6))}
         return dmc.Demonstrations([{**step, "rewards": [float(next(returns))]} for _ in range(n_episodes)])
 
-    monkeypatch.setattr(dmc.Demonstrations, "record", record)
+    monkeypatch.setattr(dmc, "_record", record)
     assert load_demos(CHEETAH, n_good=4).returns.tolist() == [100, 90, 114, 86]
 
 

@@ -254,20 +254,20 @@ def test_demonstrations():
 
 def test_a_policy_learns_and_wins_from_either_seat_of_the_official_interface():
     env = VecMonitor(PommermanVecEnv(SMALL, 16))
-    model = SILfD("MlpPolicy", env, load_demos(SMALL, n_good=150), base="maskable_ppo", n_steps=64, batch_size=512, seed=0)
-    model.learn(4096)
+    settings = {"n_steps": 64, "batch_size": 512, "sil_kwargs": {"warm_start_steps": 1000}, "seed": 0}
+    model = SILfD("MlpPolicy", env, load_demos(SMALL, n_good=150), base="maskable_ppo", **settings).learn(4096)
     assert np.mean(evaluate_policy(model, env, 32)[0]) > 0
 
     agent, rng = PolicyAgent(model), np.random.default_rng(0)
     for seat in (0, 1):
         wins = 0
-        for seed in range(8):
+        for seed in range(40):
             game = new_game(ONE_VS_ONE, seed)
             while not is_over(game) and game.step_count < 200:
                 game.action[seat], game.action[1 - seat] = agent.act(observe(game, seat), None), rng.integers(LAY)
                 step(game)
             wins += game.alive[seat] and not game.alive[1 - seat]
-        assert wins >= 4
+        assert wins > 20
 
 
 class Spy:

@@ -179,7 +179,8 @@ class SILBuffer(JoinedStores):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the episodes. Priorities are not kept: the first ``refresh`` after ``load`` computes them all."""
-        save_buffer(path, "sil", self.demos, self.agent, {})
+        # The returns let `np.load` alone show which demonstrations a run used.
+        save_buffer(path, "sil", self.demos, self.agent, {"demo_returns": self.demos.info["total_reward"]})
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Replace the agent's episodes, and the size, by what ``save`` wrote, and merge its demonstrations with these."""

@@ -44,7 +44,7 @@ def test_a_wrapper_that_changes_the_steps_is_refused(algorithm, kwargs, what):
 def test_its_owner_may_have_changed_the_demos_alike():
     env = Changing(make_vec_env(Cue), "rewards")
     env.applied_to_demos = True
-    assert SILfD("MlpPolicy", env, Cue().demos(1), **SMALL).learn(8).num_timesteps == 8
+    assert SILfD("MlpPolicy", env, Cue().demos(1), **SMALL).learn(8).num_timesteps == env.n_calls >= 8
 
 
 def test_an_offline_model_sees_it_at_the_reset():
@@ -60,4 +60,4 @@ def test_harmless_wrappers_work():
     episode = Cue("dict").demos(1)[0]
     steps = {"observations": episode.observations["vector"], "actions": episode.actions, "rewards": episode.rewards}
     env = VecExtractDictObs(make_vec_env(lambda: Cue("dict")), "vector")
-    assert SILfD("MlpPolicy", env, Demonstrations([steps]), **SMALL).learn(8).num_timesteps == 8
+    assert SILfD("MlpPolicy", env, Demonstrations([steps]), **SMALL).learn(8).num_timesteps >= 8

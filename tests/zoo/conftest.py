@@ -66,6 +66,8 @@ def quick():
     off_policy = "pretrain_steps:2 buffer_size:200 batch_size:8 policy_kwargs:'dict(net_arch=[8])'"
     return {
         "silfd": sil,
+        # For counting steps and episodes: the warm start plays some of its own, and resets the env
+        "silfd, no warm start": sil.replace("warm_start_steps=2", "warm_start_steps=0"),
         "sil": sil,
         "silfil": f"{sil} bc_steps:2",
         "bcsil": f"{sil} bc_steps:2",

@@ -28,6 +28,8 @@ def signal_at(timestep, number):
 def buffered_returns(run):
     model = SILfD.load(f"logs/silfd/Pick-v0_{run}/Pick-v0.zip", env=gym.make("Pick-v0"))
     model.load_replay_buffer(f"logs/silfd/Pick-v0_{run}/replay_buffer.pkl")
+    with np.load(f"logs/silfd/Pick-v0_{run}/replay_buffer.pkl") as file:
+        assert list(file["extra:demo_returns"]) == list(model.demo_store.info["total_reward"])
     return list(model.demo_store.info["total_reward"]), len(model.replay_buffer.agent)
 
 
@@ -54,7 +56,8 @@ def test_sigterm_saves_and_resume_goes_on_to_the_budget(cli, demo_file, quick, a
 
 
 def test_a_killed_run_loses_one_interval_at_most(cli, demo_file, quick):
-    command = f"train --env Pick-v0 --demos {demo_file()} -n 32 --resume -params {quick['silfd']} callback:zoo_envs.KillOnce"
+    params = f"{quick['silfd, no warm start']} callback:zoo_envs.KillOnce"
+    command = f"train --env Pick-v0 --demos {demo_file()} -n 32 --resume -params {params}"
     process = multiprocessing.get_context("fork").Process(target=main, args=[shlex.split(f"{command} {ALWAYS}")])
     process.start()
     process.join()

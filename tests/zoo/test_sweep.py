@@ -180,9 +180,11 @@ def test_sweep_survives_failures_and_resumes(cli, demo_file):
     assert Counter(before["status"]) == {"finished": 4, "failed": 4}
     assert "a bug of the user's" in before.loc[("Raises", 0), "error"] and "exit code 9" in before.loc[("Dies", 7), "error"]
     row = before.loc[("SILfD", 7)]
-    assert (row["timesteps"], row["demos"], row["demo_mean"]) == (32, "good", 5)
+    n_steps = SILfD.load(f"results/sweep/runs/{row['run']}/silfd/Pick-v0_1/Pick-v0.zip").num_timesteps
+    assert (row["timesteps"], row["demos"], row["demo_mean"]) == (n_steps, "good", 5) and 32 <= n_steps < 48
     assert json.loads(row["settings"])["sil_kwargs"]["warm_start_steps"] == 2 and "stable_baselines3==" in row["versions"]
-    assert list(pd.read_csv("results/sweep/results.csv").query("method == 'SILfD' and seed == 7")["timesteps"]) == [1, 16, 32]
+    curve = pd.read_csv("results/sweep/results.csv").query("method == 'SILfD' and seed == 7")
+    assert list(curve["timesteps"]) == [1, 16, n_steps]
     enjoyed = cli(f"enjoy --env Pick-v0 -f results/sweep/runs/{row['run']} --no-render -n 5").out
     assert f"Mean reward: {row['return']:.2f}" in enjoyed
 

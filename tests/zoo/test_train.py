@@ -69,10 +69,11 @@ def test_masks_reach_evaluation_and_enjoy(cli, demo_file, quick, algo, base):
 
 def test_ctrl_c_saves_and_the_run_resumes_without_its_demo_file(cli, demo_file, quick):
     interrupt = "callback:\"{'zoo_envs.Interrupt': dict(at=40)}\""
-    out = cli(f"train --env Pick-v0 --demos {demo_file()} -n 99999 -params {quick['silfd']} normalize:true {interrupt}").out
+    params = f"{quick['silfd, no warm start']} normalize:true {interrupt}"
+    out = cli(f"train --env Pick-v0 --demos {demo_file()} -n 99999 -params {params}").out
     assert "Stopped at 40 timesteps" in out and f"-i {model_path()}" in out
     os.remove("demos.npz")
-    frozen = "learning_rate:0.0 sil_kwargs:'dict(update_ratio=0)'"
+    frozen = "learning_rate:0.0 sil_kwargs:'dict(update_ratio=0,warm_start_steps=0)'"
     cli(f"train --env Pick-v0 -i {model_path()} -n 16 -params callback:None {frozen}")
 
     def reopen(run):
@@ -90,15 +91,15 @@ def test_ctrl_c_saves_and_the_run_resumes_without_its_demo_file(cli, demo_file, 
     cli(f"train --env Pick-v0 -i {model_path()} -params preset:paper", fails="preset cannot be changed")
 
 
-@pytest.mark.imitation
-def test_silfil_resumes_when_stopped_during_its_first_rollout(cli, demo_file, quick):
-    command = f"train --algo silfil --env Pick-v0 --demos {demo_file()} -n 32 -params {quick['silfil']}"
+@pytest.mark.parametrize("algo", ["silfd", "silfil"])
+def test_a_run_that_was_stopped_in_its_warm_start_resumes(cli, demo_file, quick, algo):
+    command = f"train --algo {algo} --env Pick-v0 --demos {demo_file()} -n 32 -params {quick[algo]}"
     assert "Stopped at 1 " in cli(f"{command} callback:zoo_envs.Interrupt").out
-    assert "Deterministic return" in cli(f"{command} callback:None -i {model_path(algo='silfil')}").out
+    assert "Deterministic return" in cli(f"{command} callback:None -i {model_path(algo=algo)}").out
 
 
 def test_the_same_command_resumes_from_a_checkpoint_after_a_crash(cli, demo_file, quick):
-    params = f"{quick['silfd']} normalize:true policy:MlpPolicy policy_kwargs:'dict(net_arch=[8])' base:ppo"
+    params = f"{quick['silfd, no warm start']} normalize:true policy:MlpPolicy policy_kwargs:'dict(net_arch=[8])' base:ppo"
     command = f"train --env Pick-v0 --demos {demo_file()} -n 16 --save-freq 1 -params {params}"
     cli(f"{command} callback:\"{{'zoo_envs.Raise': dict(at=3)}}\"", fails="a bug of the user's")
     resume = f"{command} callback:None -i logs/silfd/Pick-v0_1/rl_model_1_steps.zip"

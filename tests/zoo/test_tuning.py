@@ -24,7 +24,7 @@ from sb3_silfd.zoo.storage import open_storage
 
 SEARCH = "train --env Pick-v0 -optimize -n 32 --eval-episodes 1 --seed 0"
 #: Given values are not tuned, and these keep a trial short
-FIXED = "-params n_steps:16 batch_size:16 n_epochs:1 sil_kwargs:'dict(warm_start_steps=2,buffer_size=200)'"
+FIXED = "-params n_steps:16 batch_size:16 n_epochs:1 sil_kwargs:'dict(warm_start_steps=0,buffer_size=200)'"
 
 
 def only_study(location=None):
