@@ -3,7 +3,7 @@
 from typing import Any
 
 from gymnasium import spaces
-from sb3_contrib import MaskablePPO
+from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
@@ -14,7 +14,7 @@ from sb3_silfd.common.fast.trainer import training_obstacle
 from sb3_silfd.common.fast.updates import train_a2c, train_ppo
 from sb3_silfd.common.fast.vec_env import FastEnvWrapping
 
-_FUSED_UPDATES: dict[Any, Any] = {PPO.train: train_ppo, MaskablePPO.train: train_ppo, A2C.train: train_a2c}
+_FUSED_UPDATES: dict[Any, Any] = {A2C.train: train_a2c, **{base.train: train_ppo for base in (PPO, MaskablePPO, RecurrentPPO)}}
 
 
 class FastOnPolicy(FastEnvWrapping, OnPolicyAlgorithm):
@@ -58,6 +58,8 @@ class FastOnPolicy(FastEnvWrapping, OnPolicyAlgorithm):
             super()._setup_model()
         finally:
             self.policy_class, self.rollout_buffer_class = policy_class, buffer_class
+        if isinstance(self, RecurrentPPO) and self.device.type == "cpu":  # which ignores `rollout_buffer_class`
+            self.rollout_buffer.__class__ = FAST_BUFFERS.get(type(self.rollout_buffer), type(self.rollout_buffer))
         if isinstance(self.policy, FastPolicy):
             self.policy.mixed_precision = self.mixed_precision
 

@@ -1,11 +1,16 @@
 """SB3's rollout buffers without their redundant copies, and with a compiled GAE loop. For tensors on the CPU."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 import torch as th
 from sb3_contrib.common.maskable.buffers import MaskableDictRolloutBuffer, MaskableRolloutBuffer
+from sb3_contrib.common.recurrent.buffers import RecurrentDictRolloutBuffer, RecurrentRolloutBuffer
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
 from sb3_silfd.common.fast.products import kernel
+from sb3_silfd.common.sequences import Sequences
 from sb3_silfd.utils.observations import Observations, map_observations
 
 
@@ -78,6 +83,11 @@ class FastRolloutBuffer(RolloutBuffer):
         scalars = np.array([column.T for column in (self.values, self.log_probs, self.advantages, self.returns)], np.float32)
         return map_observations(flatten, self.observations), flatten(self.actions), masks, scalars.reshape(4, -1)
 
+    def minibatches(self, batch_size: int) -> Iterator[tuple[np.ndarray, Sequences | None]]:
+        """The rows of ``steps`` in each minibatch of one epoch of ``get``, and for a recurrent policy their sequences."""
+        order = np.random.permutation(self.buffer_size * self.n_envs)
+        return ((order[start : start + batch_size], None) for start in range(0, len(order), batch_size))
+
 
 class FastDictRolloutBuffer(FastRolloutBuffer, DictRolloutBuffer):  # type: ignore[misc]
     """The same for ``DictRolloutBuffer``."""
@@ -91,11 +101,44 @@ class FastMaskableDictRolloutBuffer(MaskableDictRolloutBuffer, FastDictRolloutBu
     """The same for ``MaskableDictRolloutBuffer``."""
 
 
+class _Recurrent(FastRolloutBuffer):
+    """The minibatches of sb3-contrib's recurrent buffers, which are runs of consecutive steps, without their padding."""
+
+    def minibatches(self, batch_size: int) -> Iterator[tuple[np.ndarray, Sequences | None]]:
+        n_rows = self.buffer_size * self.n_envs
+        order = np.roll(np.arange(n_rows), -np.random.randint(n_rows))
+        names = "hidden_states_pi", "cell_states_pi", "hidden_states_vf", "cell_states_vf"
+        is_start = self._at(self.episode_starts, np.arange(n_rows)).ravel() > 0
+        for start in range(0, n_rows, batch_size):
+            rows = order[start : start + batch_size]
+            firsts = np.flatnonzero(is_start[rows] | (rows % self.buffer_size == 0) | (rows == rows[0]))
+            states = np.array([self._at(getattr(self, name), rows[firsts]).swapaxes(0, 1) for name in names], order="C")
+            states[:, :, is_start[rows[firsts]]] = 0
+            yield rows, Sequences(np.diff(firsts, append=len(rows)), states)
+
+    def _at(self, column: np.ndarray, rows: np.ndarray) -> Any:
+        """Rows of the starts or the states, whether or not ``get`` has flattened them."""
+        if self.generator_ready:
+            return column[rows]
+        envs, steps = np.divmod(rows, self.buffer_size)
+        return column[steps, envs] if column.ndim == 2 else column[steps, :, envs]
+
+
+class FastRecurrentRolloutBuffer(RecurrentRolloutBuffer, _Recurrent):  # type: ignore[misc]
+    """The same for ``RecurrentRolloutBuffer``."""
+
+
+class FastRecurrentDictRolloutBuffer(RecurrentDictRolloutBuffer, _Recurrent, FastDictRolloutBuffer):  # type: ignore[misc]
+    """The same for ``RecurrentDictRolloutBuffer``."""
+
+
 FAST_BUFFERS: dict[type[RolloutBuffer], type[RolloutBuffer]] = {
     RolloutBuffer: FastRolloutBuffer,
     DictRolloutBuffer: FastDictRolloutBuffer,
     MaskableRolloutBuffer: FastMaskableRolloutBuffer,
     MaskableDictRolloutBuffer: FastMaskableDictRolloutBuffer,
+    RecurrentRolloutBuffer: FastRecurrentRolloutBuffer,
+    RecurrentDictRolloutBuffer: FastRecurrentDictRolloutBuffer,
 }
 
 

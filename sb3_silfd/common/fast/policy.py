@@ -12,6 +12,12 @@ from sb3_contrib.common.maskable.policies import (
     MaskableActorCriticPolicy,
     MaskableMultiInputActorCriticPolicy,
 )
+from sb3_contrib.common.recurrent.policies import (
+    RecurrentActorCriticCnnPolicy,
+    RecurrentActorCriticPolicy,
+    RecurrentMultiInputActorCriticPolicy,
+)
+from sb3_contrib.common.recurrent.type_aliases import RNNStates
 from stable_baselines3.common.policies import ActorCriticCnnPolicy, ActorCriticPolicy, BasePolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
@@ -21,6 +27,7 @@ from sb3_silfd.common.fast.layers import NoKernel
 from sb3_silfd.common.fast.network import Network, Node
 from sb3_silfd.common.fast.optimizer import FlatStepper, torch_fused_steps
 from sb3_silfd.common.fast.snapshot import Snapshot
+from sb3_silfd.common.sequences import Sequences, as_rnn_states
 
 
 class Derived:
@@ -66,7 +73,7 @@ class FastPolicy(BasePolicy):
     """
     Mixin for an actor-critic policy. The modules, parameters and optimizer remain those that SB3 builds.
 
-    Calls without gradients run fused. With gradients, ``evaluate_actions`` does so inside ``fused_updates``.
+    Calls without gradients run fused.
     """
 
     action_dist: Any
@@ -74,7 +81,6 @@ class FastPolicy(BasePolicy):
     #: Whether wide layers and the CNN may multiply in bfloat16
     mixed_precision = False
     _derived: Derived | None = None
-    _fuses_gradients = False
 
     @property
     def derived(self) -> Derived:
@@ -102,6 +108,29 @@ class FastPolicy(BasePolicy):
     def _as_actions(self, actions: np.ndarray) -> th.Tensor:
         return th.from_numpy(actions.reshape(-1, *self.action_space.shape))  # type: ignore[misc]
 
+    def _rounds_cnn(self) -> bool:
+        return self.mixed_precision and not _is_traced() and self.derived.has_plain_cnn
+
+    def extract_features(self, obs: PyTorchObs, features_extractor: Any = None) -> Any:
+        # Rollouts and updates both come through here, so they round alike. `predict` does not, and is exact.
+        if features_extractor is None and self._rounds_cnn():
+            return in_bfloat16(super().extract_features, obs)  # type: ignore[arg-type]
+        return super().extract_features(obs, features_extractor)
+
+    def set_training_mode(self, mode: bool) -> None:
+        derived = self._derived
+        if derived is None or derived.network is None or not derived.snapshot.is_current():
+            self.train(mode)
+        else:
+            for attributes in derived.snapshot.attributes:
+                attributes["training"] = mode
+
+
+class _FeedForward(FastPolicy):
+    """With gradients, ``evaluate_actions`` runs fused inside ``fused_updates``."""
+
+    _fuses_gradients = False
+
     def forward(self, obs: PyTorchObs, deterministic: bool = False, action_masks: Masks = None) -> Any:
         network = self._network_for(obs)
         if network is None:
@@ -123,15 +152,6 @@ class FastPolicy(BasePolicy):
         if self._rounds_cnn():
             return self.value_net(self.mlp_extractor.forward_critic(self.extract_features(obs)))  # type: ignore[operator, union-attr]
         return super().predict_values(obs)  # type: ignore[misc]
-
-    def _rounds_cnn(self) -> bool:
-        return self.mixed_precision and not _is_traced() and self.derived.has_plain_cnn
-
-    def extract_features(self, obs: PyTorchObs, features_extractor: Any = None) -> Any:
-        # Rollouts and updates both come through here, so they round alike. `predict` does not, and is exact.
-        if features_extractor is None and self._rounds_cnn():
-            return in_bfloat16(super().extract_features, obs)  # type: ignore[arg-type]
-        return super().extract_features(obs, features_extractor)
 
     def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor, action_masks: Masks = None) -> Any:
         fused = self._evaluate(obs, actions, action_masks, UNBOUNDED)
@@ -159,40 +179,86 @@ class FastPolicy(BasePolicy):
 
         return Node.apply((batch.values[:, None], batch.log_probs, batch.entropies), gradient, *flat.parameters)
 
-    def set_training_mode(self, mode: bool) -> None:
-        derived = self._derived
-        if derived is None or derived.network is None or not derived.snapshot.is_current():
-            self.train(mode)
-        else:
-            for attributes in derived.snapshot.attributes:
-                attributes["training"] = mode
+
+class _Recurrent(FastPolicy):
+    """For the LSTM policies of sb3-contrib. Single steps run fused; ``policy_trainer`` does the same for sequences."""
+
+    def _stepping(self, obs: PyTorchObs, lstm_states: Any, episode_starts: th.Tensor) -> Network | None:
+        """The fused network, if there is one step for each state."""
+        return self._network_for(obs) if episode_starts.shape == (lstm_states[0].shape[1],) else None
+
+    def forward(self, obs: PyTorchObs, lstm_states: RNNStates, episode_starts: th.Tensor, deterministic: bool = False) -> Any:
+        network = self._stepping(obs, lstm_states[0], episode_starts)
+        if network is None:
+            return super().forward(obs, lstm_states, episode_starts, deterministic)
+        features, steps = network.features(obs), _single_steps([*lstm_states[0], *lstm_states[1]], episode_starts)
+        actor, critic = network.towers(steps)
+        actions, log_prob = network.choose(actor.infer(features), deterministic)
+        values = th.from_numpy(critic.infer(features))
+        return self._as_actions(actions), values, th.from_numpy(log_prob), as_rnn_states(steps.states, values.device)
+
+    def _predict(  # type: ignore[override]
+        self, observation: PyTorchObs, lstm_states: Any, episode_starts: th.Tensor, deterministic: bool = False
+    ) -> Any:
+        network = self._stepping(observation, lstm_states, episode_starts)
+        if network is None:
+            return super()._predict(observation, lstm_states, episode_starts, deterministic)  # type: ignore[safe-super, call-arg, arg-type]
+        steps = _single_steps([*lstm_states] * 2, episode_starts)
+        actions, _ = network.choose(network.towers(steps)[0].infer(network.features(observation)), deterministic)
+        return self._as_actions(actions), th.from_numpy(steps.states[:2]).unbind()
+
+    def _process_sequence(self, features: th.Tensor, lstm_states: Any, episode_starts: th.Tensor, lstm: th.nn.LSTM) -> Any:
+        # The stock method takes a step at a time if any episode starts. In PPO's batches, only whole sequences do.
+        starts = episode_starts.reshape(lstm_states[0].shape[1], -1)
+        if not starts[:, 1:].any():
+            lstm_states = tuple(state * (1 - starts[None, :, :1]) for state in lstm_states)
+            episode_starts = th.zeros_like(episode_starts)
+        return super()._process_sequence(features, lstm_states, episode_starts, lstm)  # type: ignore[misc]
 
 
-class FastActorCriticPolicy(FastPolicy, ActorCriticPolicy):
+def _single_steps(states: list[th.Tensor], episode_starts: th.Tensor) -> Sequences:
+    kept = np.array([state.numpy() for state in states], np.float32)
+    kept *= 1 - episode_starts.numpy()[:, None]
+    return Sequences(np.ones(len(episode_starts), np.int64), kept)
+
+
+class FastActorCriticPolicy(_FeedForward, ActorCriticPolicy):
     """``ActorCriticPolicy`` with less overhead. It takes the same arguments and has the same ``state_dict``."""
 
 
-class FastCnnPolicy(FastPolicy, ActorCriticCnnPolicy):
+class FastCnnPolicy(_FeedForward, ActorCriticCnnPolicy):
     """The same for ``ActorCriticCnnPolicy``."""
 
 
-class FastMultiInputPolicy(FastPolicy, MultiInputActorCriticPolicy):
+class FastMultiInputPolicy(_FeedForward, MultiInputActorCriticPolicy):
     """The same for ``MultiInputActorCriticPolicy``."""
 
 
-class FastMaskablePolicy(FastPolicy, MaskableActorCriticPolicy):
+class FastMaskablePolicy(_FeedForward, MaskableActorCriticPolicy):
     """The same for ``MaskableActorCriticPolicy``."""
 
 
-class FastMaskableCnnPolicy(FastPolicy, MaskableActorCriticCnnPolicy):
+class FastMaskableCnnPolicy(_FeedForward, MaskableActorCriticCnnPolicy):
     """The same for ``MaskableActorCriticCnnPolicy``."""
 
 
-class FastMaskableMultiInputPolicy(FastPolicy, MaskableMultiInputActorCriticPolicy):
+class FastMaskableMultiInputPolicy(_FeedForward, MaskableMultiInputActorCriticPolicy):
     """The same for ``MaskableMultiInputActorCriticPolicy``."""
 
 
-FAST_POLICIES = {fast.__bases__[1]: fast for fast in FastPolicy.__subclasses__()}
+class FastLstmPolicy(_Recurrent, RecurrentActorCriticPolicy):  # type: ignore[misc]
+    """The same for ``RecurrentActorCriticPolicy``."""
+
+
+class FastCnnLstmPolicy(_Recurrent, RecurrentActorCriticCnnPolicy):  # type: ignore[misc]
+    """The same for ``RecurrentActorCriticCnnPolicy``."""
+
+
+class FastMultiInputLstmPolicy(_Recurrent, RecurrentMultiInputActorCriticPolicy):  # type: ignore[misc]
+    """The same for ``RecurrentMultiInputActorCriticPolicy``."""
+
+
+FAST_POLICIES = {fast.__bases__[1]: fast for mixin in (_FeedForward, _Recurrent) for fast in mixin.__subclasses__()}
 
 
 def fast_policy_class(policy_class: type[BasePolicy], device: th.device) -> type[BasePolicy]:

@@ -11,7 +11,7 @@ from sb3_silfd.common.fast.layers import Stack
 from sb3_silfd.common.fast.memory import keep_freed_memory
 
 #: Takes the gradient at a tower's output, which it may overwrite, and a flat vector to which it adds that of the
-#: weights. Without a vector, it returns the gradient of the inputs instead.
+#: weights. It returns the gradient at the first linear map's output, or without a vector that of the inputs.
 Backward = Callable[..., np.ndarray]
 
 # The kernels use one thread. From this many threads, and multiplications in a forward pass, torch's products are used.

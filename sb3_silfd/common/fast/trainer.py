@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -15,7 +16,8 @@ from sb3_silfd.common.fast.network import Batch
 from sb3_silfd.common.fast.optimizer import torch_fused_steps, trains_alike
 from sb3_silfd.common.fast.policy import FastPolicy
 from sb3_silfd.common.likelihood import SQUASH_MARGIN, clipped_gaussian_log_prob
-from sb3_silfd.utils.observations import Observations
+from sb3_silfd.common.sequences import Sequences, as_array
+from sb3_silfd.utils.observations import Observations, take_rows
 
 Gradient = np.ndarray | None
 
@@ -45,25 +47,30 @@ class PolicyTrainer:
     def learning_rate(self, rate: float) -> None:
         update_learning_rate(self.optimizer, rate)
 
-    def evaluate(self, obs: Observations, actions: np.ndarray, masks: np.ndarray | None = None, critic: bool = True) -> Batch:
+    def evaluate(
+        self,
+        obs: Observations,
+        actions: np.ndarray,
+        masks: np.ndarray | None = None,
+        critic: bool = True,
+        sequences: Sequences | None = None,
+    ) -> Batch:
         """
         The values of ``obs``, the log-likelihoods of ``actions``, and the entropies, estimated where SB3 does so.
 
         :param obs: As the policy sees them, so after any normalisation
         :param actions: In the policy's units
         :param critic: Whether the values are needed
+        :param sequences: How the batch divides into runs of steps, which a recurrent policy must be told
         """
-        policy, device = self.policy, self.policy.device
-        tensor = th.as_tensor(self.as_actions(actions), device=device)
-        if len(self._bounds) and policy.squash_output:
-            tensor = tensor.clamp(SQUASH_MARGIN - 1, 1 - SQUASH_MARGIN)
-        given = {} if masks is None else {"action_masks": masks}
-        values, log_probs, entropies = policy.evaluate_actions(obs_as_tensor(obs, device), tensor, **given)  # type: ignore[operator]
-        if len(self._bounds) and not policy.squash_output:
-            gaussian: th.distributions.Normal = policy.action_dist.distribution  # type: ignore[union-attr, assignment]
-            low, high = tensor.new_tensor(self._bounds)
-            log_probs = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, tensor, low, high).sum(1)
-        outputs = [values.flatten()[: None if critic else 0], log_probs, -log_probs if entropies is None else entropies]
+        if sequences is None:
+            outputs = self._outputs(obs, actions, **({} if masks is None else {"action_masks": masks}))
+        else:
+            groups = list(sequences.groups(self.policy.device))
+            parts = [self._outputs(take_rows(obs, rows), actions[rows], *memory) for _, rows, *memory in groups]
+            order = np.argsort(np.concatenate([group.rows for group in groups]))
+            outputs = [th.cat(column)[order] for column in zip(*parts, strict=True)]
+        outputs[0] = outputs[0][: None if critic else 0]
 
         def backward(*grads: Gradient) -> None:
             pairs = [(output, grad) for output, grad in zip(outputs, grads, strict=True) if grad is not None]
@@ -71,6 +78,18 @@ class PolicyTrainer:
 
         values, log_probs, entropies = (output.detach().cpu().numpy() for output in outputs)
         return Batch(values, log_probs, entropies, backward)
+
+    def _outputs(self, obs: Observations, actions: np.ndarray, *args: Any, **kwargs: Any) -> list[th.Tensor]:
+        policy, device = self.policy, self.policy.device
+        tensor = th.as_tensor(self.as_actions(actions), device=device)
+        if len(self._bounds) and policy.squash_output:
+            tensor = tensor.clamp(SQUASH_MARGIN - 1, 1 - SQUASH_MARGIN)
+        values, log_probs, entropies = policy.evaluate_actions(obs_as_tensor(obs, device), tensor, *args, **kwargs)  # type: ignore[operator]
+        if len(self._bounds) and not policy.squash_output:
+            gaussian: th.distributions.Normal = policy.action_dist.distribution  # type: ignore[union-attr, assignment]
+            low, high = tensor.new_tensor(self._bounds)
+            log_probs = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, tensor, low, high).sum(1)
+        return [values.flatten(), log_probs, -log_probs if entropies is None else entropies]
 
     def as_actions(self, actions: np.ndarray) -> np.ndarray:
         """With the shape and dtype that the policy's distribution takes."""
@@ -124,21 +143,43 @@ class FusedPolicyTrainer(PolicyTrainer):
 
     policy: FastPolicy
 
-    def evaluate(self, obs: Observations, actions: np.ndarray, masks: np.ndarray | None = None, critic: bool = True) -> Batch:
+    def evaluate(
+        self,
+        obs: Observations,
+        actions: np.ndarray,
+        masks: np.ndarray | None = None,
+        critic: bool = True,
+        sequences: Sequences | None = None,
+    ) -> Batch:
         derived = self.policy.derived
         if derived.network is None:
             raise RuntimeError(f"The policy was changed inside `policy_trainer`: {derived.obstacle}")
         features = derived.network.features(obs)
         if len(features) != len(actions):
             raise ValueError(f"Got {len(features)} observations and {len(actions)} actions")
-        mixed_precision = self.policy.mixed_precision
-        return derived.network.evaluate(features, self.as_actions(actions), masks, mixed_precision, self._bounds, critic)
+        actions, mixed_precision = self.as_actions(actions), self.policy.mixed_precision
+        return derived.network.evaluate(features, actions, masks, mixed_precision, self._bounds, critic, sequences)
 
     def descend(self, batch: Batch, value_grad: Gradient, log_prob_grad: Gradient, entropy_grad: Gradient) -> None:
         stepper = self.policy.derived.stepper(self.optimizer)
         stepper.grads.fill(0)
         reached = batch.backward(stepper.grads, value_grad, log_prob_grad, entropy_grad, self.train_log_std)
         stepper.step(reached, self.max_grad_norm)
+
+
+def play(policy: BasePolicy, obs: Observations, sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
+    """A recurrent policy's values for a batch, shape (B,), and its states after each run. No gradient is kept."""
+    states = sequences.states.copy()
+    if isinstance(policy, FastPolicy) and (network := policy.network) is not None:
+        features, (actor, critic) = network.features(obs), network.towers(sequences._replace(states=states))
+        actor.infer(features)
+        return critic.infer(features, policy.mixed_precision).ravel(), states
+    values = np.empty(sequences.lengths.sum(), np.float32)
+    with th.no_grad():
+        for numbers, rows, *memory in sequences.groups(policy.device):
+            _, found, _, after = policy(obs_as_tensor(take_rows(obs, rows), policy.device), *memory, deterministic=True)
+            values[rows], states[:, :, numbers] = found.cpu().numpy().ravel(), as_array(after)
+    return values, states
 
 
 def training_obstacle(policy: BasePolicy, optimizer: th.optim.Optimizer) -> str | None:

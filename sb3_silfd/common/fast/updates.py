@@ -73,7 +73,7 @@ def ppo_loss(
 
 
 def train_ppo(model: PPO) -> None:
-    """``PPO.train``, or that of ``MaskablePPO``."""
+    """``PPO.train``, or that of ``MaskablePPO`` or ``RecurrentPPO``."""
     policy, buffer, progress = model.policy, model.rollout_buffer, model._current_progress_remaining
     assert isinstance(policy, FastPolicy) and isinstance(buffer, FastRolloutBuffer) and policy.network is not None
     model._update_learning_rate(policy.optimizer)
@@ -86,11 +86,10 @@ def train_ppo(model: PPO) -> None:
     with policy_trainer(policy, max_grad_norm=model.max_grad_norm) as trainer:
         features, actions = network.features(obs), trainer.as_actions(actions)
         for epoch in range(model.n_epochs):
-            order, kls = np.random.permutation(len(actions)), []
-            for start in range(0, len(order), batch_size):
-                rows = order[start : start + batch_size]
-                batch_masks = None if masks is None else masks[rows]
-                batch = network.evaluate(features.take(rows, 0), actions.take(rows, 0), batch_masks, policy.mixed_precision)
+            kls = []
+            for rows, sequences in buffer.minibatches(batch_size):
+                inputs = features.take(rows, 0), actions.take(rows, 0), None if masks is None else masks[rows]
+                batch = network.evaluate(*inputs, policy.mixed_precision, sequences=sequences)
                 *grads, figures = ppo_loss(batch.values, batch.log_probs, batch.entropies, old.take(rows, 1), *settings)
                 history.append(figures)
                 kls.append(figures[-1])
