@@ -11,6 +11,7 @@ from sb3_silfd import Demonstrations
 
 LEFT, RIGHT, FORWARD, PICK_UP, TOGGLE = 0, 1, 2, 3, 5
 HEADINGS = ((1, 0), (0, 1), (-1, 0), (0, -1))
+EAST, SOUTH, WEST, NORTH = range(4)
 
 
 def plan(world: Any) -> int:
@@ -45,3 +46,27 @@ def planned_and_sloppy(env_id: str, n_each: int = 20, sloppiness: float = 0.6, s
     return planned + Demonstrations.record(
         env, lambda _: rng.integers(7) if rng.random() < sloppiness else plan(env.unwrapped), n_each
     )
+
+
+def plan_memory(world: Any, has_seen_cue: bool) -> int:
+    """MiniGrid-Memory: turn round and walk back until the cue is in view, then go to the object that matches it."""
+    x, y = world.agent_pos
+    if not has_seen_cue:
+        return FORWARD if world.agent_dir == WEST else LEFT
+    goal_x, goal_y = world.success_pos
+    heading = EAST if x < goal_x else SOUTH if y < goal_y else NORTH
+    return {0: FORWARD, 1: RIGHT}.get((heading - world.agent_dir) % 4, LEFT)
+
+
+def planned_and_random(env_id: str, n_each: int = 50, seed: int = 0) -> Demonstrations:
+    """For MiniGrid-Memory, episodes of ``plan_memory``, then as many random ones. Observations are images."""
+    env, rng = ImgObsWrapper(gym.make(env_id)), np.random.default_rng(seed)
+    world: Any = env.unwrapped
+    has_seen_cue = False
+
+    def act(_: np.ndarray) -> int:
+        nonlocal has_seen_cue
+        has_seen_cue = (has_seen_cue and world.step_count > 0) or world.agent_sees(1, world.height // 2 - 1)
+        return plan_memory(world, has_seen_cue)
+
+    return Demonstrations.record(env, act, n_each, seed) + Demonstrations.record(env, lambda _: rng.integers(7), n_each)

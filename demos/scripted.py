@@ -1,6 +1,7 @@
 """Scripted demonstrations of mixed quality for gymnasium's classic control tasks."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -59,3 +60,11 @@ def scripted_demos(env_id: str, n_episodes: int, noise: float = 0.0, seed: int =
 def mixed_demos(env_id: str, n_good: int, noise: float, n_random: int, seed: int = 0) -> Demonstrations:
     """Episodes of a noisy controller, then random ones."""
     return scripted_demos(env_id, n_good, noise, seed) + scripted_demos(env_id, n_random, 1.0, seed + 1000)
+
+
+def without_velocity(env_id: str, n_good: int, noise: float, n_random: int, seed: int = 0) -> Demonstrations:
+    """``mixed_demos`` as the zoo's ``MaskVelocityWrapper`` shows them. The controller saw the velocity."""
+    from rl_zoo3.wrappers import MaskVelocityWrapper
+
+    mask, demos = MaskVelocityWrapper(gym.make(env_id)).mask, mixed_demos(env_id, n_good, noise, n_random, seed)
+    return demos.with_episodes([replace(episode, observations=episode.observations * mask) for episode in demos])

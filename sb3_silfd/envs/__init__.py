@@ -1,4 +1,4 @@
-"""The tasks of the SILfD paper, and the demonstrations that come with them."""
+"""The tasks of the SILfD paper and a task for memory, and the demonstrations that come with them."""
 
 from importlib import import_module
 from inspect import signature
@@ -20,6 +20,8 @@ def _register(name: str, entry_point: str, demos: str, max_episode_steps: int | 
 
 
 _register("Chain", "chain:ChainEnv", "chain")
+for _length in (10, 50, 200):
+    _register(f"Corridor{_length}", "corridor:CorridorEnv", "corridor", length=_length)
 _register("CartpoleSwingupSparse", "dmc:SparseControlEnv", "dmc", 1000, domain="cartpole", task="swingup")
 _register("CheetahRunSparse", "dmc:SparseControlEnv", "dmc", 1000, domain="cheetah", task="run")
 _register("WalkerRunSparse", "dmc:SparseControlEnv", "dmc", 1000, domain="walker", task="run")
@@ -34,7 +36,7 @@ def load_demos(env: str | gym.Env, n_good: int | None = None, n_useless: int | N
 
     :param env: A ``SILfD/...`` id, or an env that ``gym.make`` made from one
     :param n_good: Episodes of the task's expert; by default as many as in the paper
-    :param n_useless: Worthless episodes to dilute them with; by default 99 for Chain and none elsewhere
+    :param n_useless: Worthless episodes to dilute them with; by default 99 for Chain, 30 for Corridor, and none elsewhere
     """
     spec = None if isinstance(env, str) else env.unwrapped.spec
     env_id = spec.id if spec else str(env)
