@@ -35,6 +35,10 @@ def task_settings(model: OnPolicyAlgorithm) -> dict[str, Any]:
         settings["policy_kwargs"] = {name: value for name, value in network.items() if name not in model.policy_kwargs}
     if is_large and isinstance(model, PPO_FAMILY):
         settings |= {"batch_size": 256, "n_epochs": 5}
+    if isinstance(model, RecurrentPPO):
+        # Its own rollouts and minibatches of 128 steps are too short to span a long memory.
+        settings |= {"n_steps": max(model.n_steps, 2048 // model.n_envs), "batch_size": 512, "n_epochs": 5}
+        settings["policy_kwargs"]["lstm_hidden_size"] = min(width, 128)
     if isinstance(model, A2C):
         # Five steps of one env give gradients noisy enough to undo a clone.
         settings["n_steps"] = max(model.n_steps, 64 // model.n_envs)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, ClassVar, TypeVar
 
-from sb3_contrib import TRPO, MaskablePPO
+from sb3_contrib import TRPO, MaskablePPO, RecurrentPPO
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.save_util import json_to_data
 
@@ -14,8 +15,13 @@ from sb3_silfd.common.fast import FastOnPolicy
 
 SelfOnBase = TypeVar("SelfOnBase", bound="OnBase")
 
-BASES: dict[str, type] = {"ppo": PPO, "a2c": A2C, "trpo": TRPO, "maskable_ppo": MaskablePPO}
-RECURRENT_ERROR = "Steps are imitated singly and in random order, which a recurrent policy cannot do. Stack frames instead."
+BASES: dict[str, type] = {"ppo": PPO, "a2c": A2C, "trpo": TRPO, "maskable_ppo": MaskablePPO, "recurrent_ppo": RecurrentPPO}
+
+
+def is_recurrent(policy: Any) -> bool:
+    """Whether a policy's name or class is that of one of sb3-contrib's LSTM policies."""
+    policy_class = RecurrentPPO.policy_aliases.get(policy) if isinstance(policy, str) else policy
+    return isinstance(policy_class, type) and issubclass(policy_class, RecurrentActorCriticPolicy)
 
 
 def base_class(base: str | type) -> type:
@@ -25,8 +31,6 @@ def base_class(base: str | type) -> type:
             return base
         if str(base).lower() in (name, algorithm.__name__.lower()):
             return algorithm
-    if "recurrent" in str(base).lower() or "lstm" in str(base).lower():
-        raise ValueError(RECURRENT_ERROR)
     raise ValueError(f"base must be one of {list(BASES)} or a subclass of one, not {base!r}")
 
 
@@ -46,13 +50,24 @@ class OnBase(DemoAlgorithm, FastOnPolicy):
     """An algorithm whose constructor takes the keyword ``base``. Its models are instances of that algorithm too."""
 
     base: ClassVar[str] = "ppo"
+    #: Whether it can train a recurrent policy
+    takes_recurrent: ClassVar[bool] = False
     _variant: ClassVar[type]
     _base_class: ClassVar[type]
 
-    def __new__(cls: type[SelfOnBase], *args: Any, base: str | type | None = None, **kwargs: Any) -> SelfOnBase:
-        return object.__new__(
-            _with_base(vars(cls).get("_variant", cls), base_class(base or getattr(cls, "_base_class", cls.base)))
-        )
+    def __new__(
+        cls: type[SelfOnBase], policy: Any = None, *args: Any, base: str | type | None = None, **kwargs: Any
+    ) -> SelfOnBase:
+        has_memory = is_recurrent(policy)
+        chosen = base_class(base or getattr(cls, "_base_class", RecurrentPPO if has_memory else cls.base))
+        if (has_memory or issubclass(chosen, RecurrentPPO)) and not cls.takes_recurrent:
+            raise ValueError(f"{cls.algorithm_name()} cannot train a recurrent policy. SILfD, SILfIL and SIL can.")
+        if policy is not None and has_memory != issubclass(chosen, RecurrentPPO):
+            raise ValueError(
+                f"base={base_name(chosen)!r} does not fit the policy {policy!r}: "
+                f"'recurrent_ppo' and the policies {list(RecurrentPPO.policy_aliases)} go only with each other"
+            )
+        return object.__new__(_with_base(vars(cls).get("_variant", cls), chosen))
 
     def learn(self: SelfOnBase, total_timesteps: float, *args: Any, **kwargs: Any) -> SelfOnBase:  # type: ignore[override]
         """The base algorithm's ``learn``, with the same arguments."""

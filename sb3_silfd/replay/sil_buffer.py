@@ -12,7 +12,7 @@ from sb3_silfd.replay.files import open_buffer, save_buffer
 from sb3_silfd.replay.samplers import Prioritized, by_priority, update_joined
 from sb3_silfd.replay.store import STEP, TRUNCATED, EpisodeStore, JoinedStores, NewRows
 from sb3_silfd.replay.version_1 import SILFile
-from sb3_silfd.replay.views import discounted_returns
+from sb3_silfd.replay.views import discounted_returns, extents
 from sb3_silfd.utils.observations import Observations
 
 #: Rows given to the critic at a time
@@ -23,11 +23,11 @@ class Critic(NamedTuple):
     """
     The learner's present view of stored data.
 
-    :param values: From observations in stored form to values, shape (B,)
+    :param values: From one of the stores, and rows of it, to their values, shape (B,)
     :param rewards: From raw rewards to the units of those values
     """
 
-    values: Callable[[Observations], np.ndarray]
+    values: Callable[[EpisodeStore, np.ndarray], np.ndarray]
     rewards: Callable[[np.ndarray], np.ndarray]
     gamma: float
 
@@ -114,6 +114,14 @@ class SILBuffer(JoinedStores):
         rows = self.agent.add_episode(episode_rows(episode, self.agent.template), episode.terminated)
         self.agent.columns["score"][rows] = score
 
+    def retire_oldest(self) -> None:
+        """Once the ring is full, stop replaying its oldest episode, whose beginning may be gone."""
+        agent = self.agent
+        if len(agent) == agent.capacity:
+            oldest = agent.rows_between(agent.oldest, agent.oldest + 1)
+            n_steps = int(extents(self, self.join(oldest[:0], oldest)).n_left[0])
+            agent.columns["score"][agent.rows_between(agent.oldest, agent.oldest + n_steps + 1)] = -np.inf
+
     def refresh(self, critic: Critic, n_rows: int) -> None:
         """
         Recompute returns and priorities: of all rows that have had none yet, and of the next ``n_rows`` in turn among
@@ -133,7 +141,7 @@ class SILBuffer(JoinedStores):
             needs_value = wanted | (kinds == TRUNCATED)
             values = np.zeros(len(chunk), np.float32)
             if needs_value.any():
-                values[needs_value] = critic.values(store.obs(chunk[needs_value]))
+                values[needs_value] = critic.values(store, chunk[needs_value])
             rewards = critic.rewards(store.take("reward", chunk))
             returns = discounted_returns(rewards, kinds, values, float(critic.gamma), next_return)
             store.columns["return"][chunk] = returns
@@ -156,7 +164,7 @@ class SILBuffer(JoinedStores):
         rewards, kinds = (self.demos.columns[name][: len(self.demos)] for name in ("reward", "kind"))
         values, ends = np.zeros_like(rewards), np.flatnonzero(kinds == TRUNCATED)
         for start in range(0, len(ends), CHUNK):
-            values[ends[start : start + CHUNK]] = critic.values(self.demos.obs(ends[start : start + CHUNK]))
+            values[ends[start : start + CHUNK]] = critic.values(self.demos, ends[start : start + CHUNK])
         return discounted_returns(critic.rewards(rewards), kinds, values, float(critic.gamma), 0.0)
 
     def largest_demo_return(self, gamma: float) -> float:

@@ -60,6 +60,21 @@ def windows(stores: Stores, first_rows: np.ndarray, length: int) -> tuple[np.nda
     return np.where(valid, paths[:, :-1], last[:, None]), valid
 
 
+class Extents(NamedTuple):
+    """For ``B`` rows: the first row held of each one's episode, the steps before it, and the steps from it on."""
+
+    first_rows: np.ndarray
+    n_before: np.ndarray
+    n_left: np.ndarray
+
+
+def extents(stores: JoinedStores, rows: np.ndarray) -> Extents:
+    """Where ``rows`` lie in their episodes, which must have been added whole, so that they do not interleave."""
+    demos, agent = stores.demos, stores.agent
+    links = demos.columns["to_next"][: len(demos)], agent.columns["to_next"][: len(agent)]
+    return Extents(*_extents(*links, agent.oldest % max(len(agent), 1), rows))
+
+
 def later_rows(stores: JoinedStores, rows: np.ndarray, fractions: np.ndarray) -> np.ndarray:
     """
     For each step, one of the later rows of its episode, whose observation hindsight relabelling can take as the goal.
@@ -108,6 +123,23 @@ def _sum_rewards(
             returns[h, k], next_rows[h, k] = total, paths[k, horizon]
             discounts[h, k] = 0.0 if kinds[k, horizon] == TERMINATED else discount
     return returns, discounts, next_rows
+
+
+@njit
+def _extents(demo_links: np.ndarray, agent_links: np.ndarray, oldest_agent_row: int, rows: np.ndarray) -> np.ndarray:
+    found = np.zeros((3, len(rows)), np.int64)
+    for k in range(len(rows)):
+        is_demo = rows[k] < len(demo_links)
+        to_next, offset, oldest = (demo_links, 0, 0) if is_demo else (agent_links, len(demo_links), oldest_agent_row)
+        first = last = rows[k] - offset
+        while first != oldest and to_next[first - 1]:
+            first = first - 1 if first else len(to_next) - 1
+            found[1, k] += 1
+        while to_next[last]:
+            last += to_next[last]
+            found[2, k] += 1
+        found[0, k] = first + offset
+    return found
 
 
 @njit

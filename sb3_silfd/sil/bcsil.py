@@ -26,6 +26,7 @@ class BCSIL(SIL):
 
     uses_demos = True
     requires_rewards = False
+    takes_recurrent = False
 
     def __init__(
         self,

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.algorithm import policy_template
-from sb3_silfd.common.on_policy import RECURRENT_ERROR
 from sb3_silfd.common.units import Units
 from sb3_silfd.replay.demos import DemoStore, fit_demos
 from sb3_silfd.sil.config import make_config
@@ -44,8 +42,6 @@ class SILCallback(BaseCallback):
 
     def _init_callback(self) -> None:
         model = self.model
-        if isinstance(model, RecurrentPPO):
-            raise ValueError(RECURRENT_ERROR)
         if not isinstance(model, OnPolicyAlgorithm):
             raise ValueError(f"SILCallback needs an on-policy model such as PPO or A2C, not {type(model).__name__}")
         if not self._sil.is_attached or self._sil.model is not model:

@@ -87,7 +87,7 @@ def clone(
     with imitator.training(optimizer, has_action_noise(policy)) as trainer, _likelihood_noise(policy) as log_std:
         for step in range(n_steps):
             trainer.learning_rate = rate * (1 - step / n_steps)
-            rows = draw(min(imitator.batch_size, n_rows))
+            rows = imitator.batch(draw(min(imitator.batch_size, n_rows)))
             batch, returns = imitator.evaluate(trainer, rows, action_rows(rows)), targets.take(rows, mode="clip")
             trainer.step(batch, 1.0, ent_coef, np.where(np.isnan(returns), batch.values, returns))
             log_std.clamp_(min=np.log(MIN_STD))

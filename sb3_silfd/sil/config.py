@@ -13,6 +13,7 @@ class SILConfig:
 
     :param buffer_size: The agent's steps to keep. Demonstrations come on top and are never evicted.
     :param batch_size: Steps in each update. 0 means 256, or 64 where a CNN or another trained extractor makes steps costly.
+    :param window: For a recurrent policy, the most consecutive steps that a gradient flows through
     :param update_ratio: Updates per env step at full effort. More makes imitation stronger and training slower.
     :param vf_coef: Weight of the value loss, equation 3b
     :param ent_coef: Weight of the entropy bonus, alpha in equation 3a
@@ -29,6 +30,7 @@ class SILConfig:
 
     buffer_size: int = 100_000
     batch_size: int = 0
+    window: int = 256
     update_ratio: float = 0.02
     vf_coef: float = 0.05
     ent_coef: float = 0.0
@@ -48,7 +50,7 @@ class SILConfig:
             kind: Any = field.type
             if kind is not bool:
                 object.__setattr__(
-                    self, field.name, as_number(field.name, value, kind, least=int(field.name == "buffer_size"))
+                    self, field.name, as_number(field.name, value, kind, least=int(field.name in ("buffer_size", "window")))
                 )
             elif value not in (True, False):
                 raise ValueError(f"{field.name} must be True or False, not {value!r}")

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.utils import obs_as_tensor
 
@@ -15,8 +16,9 @@ from sb3_silfd.common.fast.network import Batch
 from sb3_silfd.common.fast.trainer import PolicyTrainer
 from sb3_silfd.common.units import Units
 from sb3_silfd.replay.sil_buffer import Critic, SILBuffer
+from sb3_silfd.replay.store import EpisodeStore
 from sb3_silfd.sil.config import SILConfig
-from sb3_silfd.utils.observations import Observations
+from sb3_silfd.sil.memory import Memory
 
 # Not the base algorithm's, which in TRPO is 0.
 MAX_GRAD_NORM = 0.5
@@ -32,6 +34,11 @@ class Imitator:
         self.batch_size = config.batch_size or (64 if list(policy.features_extractor.parameters()) else 256)
         #: In the env's units, so for use outside ``training``
         self.critic = Critic(self._values, view.normalize_reward, gamma)
+        self._memory = Memory(policy, buffer, view, config.window) if isinstance(policy, RecurrentActorCriticPolicy) else None
+
+    def batch(self, drawn: np.ndarray) -> np.ndarray:
+        """The rows to train on, given a draw of single steps: those, or for a recurrent policy windows around some of them."""
+        return drawn if self._memory is None else self._memory.windows(drawn)
 
     @contextmanager
     def training(self, optimizer: th.optim.Optimizer | None = None, train_log_std: bool = True) -> Iterator[PolicyTrainer]:
@@ -51,12 +58,15 @@ class Imitator:
         buffer = self.buffer
         masks = buffer.take("mask", rows) if "mask" in buffer.agent.columns else None
         actions = self._actions(buffer.take("action", rows if action_rows is None else action_rows))
-        return trainer.evaluate(self.view.normalize_obs(buffer.obs(rows)), actions, masks)
+        sequences = None if self._memory is None else self._memory.sequences(rows)
+        return trainer.evaluate(self.view.normalize_obs(buffer.obs(rows)), actions, masks, sequences=sequences)
 
     def _actions(self, actions: np.ndarray) -> np.ndarray:
         return self.policy.scale_action(actions) if self.policy.squash_output else self.units.actions(actions)
 
-    def _values(self, obs: Observations) -> np.ndarray:
+    def _values(self, store: EpisodeStore, rows: np.ndarray) -> np.ndarray:
+        if self._memory is not None:
+            return self._memory.values(rows if store is self.buffer.demos else self.buffer.join(rows[:0], rows))
         with th.no_grad():
-            values = self.policy.predict_values(obs_as_tensor(self.view.normalize_obs(obs), self.policy.device))
+            values = self.policy.predict_values(obs_as_tensor(self.view.normalize_obs(store.obs(rows)), self.policy.device))
         return values.cpu().numpy().ravel()

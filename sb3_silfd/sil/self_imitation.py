@@ -198,7 +198,7 @@ class SelfImitation:
             imitated = [self._update(imitator, trainer) for _ in range(n_updates) if buffer.total_priority > 0]
             trusted = buffer.demos.steps_of(is_trusted) if n_trusted_updates else None
             for _ in range(n_trusted_updates):
-                imitated.append(self.rng.choice(trusted, imitator.batch_size))  # type: ignore[arg-type]
+                imitated.append(imitator.batch(self.rng.choice(trusted, imitator.batch_size)))  # type: ignore[arg-type]
                 trainer.step(imitator.evaluate(trainer, imitated[-1]))
         if model.use_sde:
             model.policy.reset_noise(model.n_envs)
@@ -210,7 +210,7 @@ class SelfImitation:
     def _update(self, imitator: Imitator, trainer: PolicyTrainer) -> np.ndarray:
         """One step on equations 3a and 3b of the paper. It returns the rows that had an advantage."""
         buffer, config, unit = self.buffer, self.config, imitator.units.value
-        rows = buffer.sample(imitator.batch_size, self.rng)
+        rows = imitator.batch(buffer.sample(imitator.batch_size, self.rng))
         batch = imitator.evaluate(trainer, rows)
         # Priorities that no refresh has reached yet may predate the present threshold.
         advantages = np.maximum(buffer.take("return", rows) / unit - batch.values, 0) * buffer.is_replayed(rows)

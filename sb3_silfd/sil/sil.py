@@ -14,13 +14,14 @@ from stable_baselines3.common.utils import ConstantSchedule
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.algorithm import ModelPath
 from sb3_silfd.common.defaults import MIN_RATE_SHARE, PPO_FAMILY, TARGET_KL, adapted_rate, task_settings
-from sb3_silfd.common.on_policy import RECURRENT_ERROR, OnBase
+from sb3_silfd.common.on_policy import OnBase
 from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.common.units import Units, value_unit
 from sb3_silfd.replay.demos import DemoStore, FittedDemos
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil import sac
 from sb3_silfd.sil.config import make_config
+from sb3_silfd.sil.memory import spread_time_scales
 from sb3_silfd.sil.race import Stopped
 from sb3_silfd.sil.report import DemoReport
 from sb3_silfd.sil.self_imitation import SelfImitation
@@ -49,10 +50,11 @@ class SIL(OnBase):
 
     The model is an instance of its base algorithm, to which all other keywords go.
 
-    :param policy: The policy model to use (MlpPolicy, CnnPolicy, MultiInputPolicy, ...)
+    :param policy: The policy model to use (MlpPolicy, CnnPolicy, MultiInputPolicy, MlpLstmPolicy, ...)
     :param env: The environment to learn from (if registered in Gymnasium, can be str)
     :param demos: Anything that ``Demonstrations.load`` takes. Plain SIL uses none; its subclasses need them.
-    :param base: ``"ppo"``, ``"a2c"``, ``"trpo"``, ``"maskable_ppo"``, or a subclass of one of them.
+    :param base: ``"ppo"``, ``"a2c"``, ``"trpo"``, ``"maskable_ppo"``, ``"recurrent_ppo"``, or a subclass of one of them.
+        The default is ``"ppo"``, or for a recurrent policy ``"recurrent_ppo"``.
         ``SILfD`` and ``SILfIL`` also take ``"sac"``, and then the arguments of ``sb3_silfd.sil.sac.SILfD``.
     :param preset: ``"default"``, or ``"paper"`` for the algorithm as published
     :param sil_kwargs: Fields of ``SILConfig`` to change in the preset
@@ -60,9 +62,10 @@ class SIL(OnBase):
     """
 
     uses_demos: ClassVar[bool] = False
+    takes_recurrent: ClassVar[bool] = True
 
     def __new__(cls, *args: Any, base: str | type | None = None, **kwargs: Any) -> Any:
-        return sac.variant_of(cls)(*args, **kwargs) if sac.is_sac(base) else super().__new__(cls, base=base)
+        return sac.variant_of(cls)(*args, **kwargs) if sac.is_sac(base) else super().__new__(cls, *args, base=base, **kwargs)
 
     @classmethod
     def _class_for(cls, saved: dict[str, Any]) -> Any:
@@ -74,15 +77,13 @@ class SIL(OnBase):
         env: GymEnv | str | None,
         demos: Any = None,
         *,
-        base: str | type = "ppo",
+        base: str | type | None = None,
         preset: str = "default",
         sil_kwargs: dict[str, Any] | None = None,
         allow_pickle: bool = False,
         _init_setup_model: bool = True,
         **kwargs: Any,
     ):
-        if any(word in str(policy) for word in ("LstmPolicy", "RecurrentActorCritic")):
-            raise ValueError(RECURRENT_ERROR)
         super().__init__(policy, env, _init_setup_model=False, **kwargs)  # type: ignore[arg-type]
         self.preset, self.sil_kwargs = preset, dict(sil_kwargs or {})
         self._sil_state: dict[str, Any] | None = None
@@ -102,6 +103,8 @@ class SIL(OnBase):
         if config.fit_to_task:
             self._fit_to_task(given=set(kwargs))
         self._setup_model()
+        if config.fit_to_task:
+            spread_time_scales(self.policy, config.window)
         if self.uses_demos or demos is not None:
             self.set_demos(demos, allow_pickle)
         if config.scale_actions:

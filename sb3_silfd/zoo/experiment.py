@@ -37,10 +37,11 @@ EVAL_SEED_OFFSET = 1_000_000
 _SMALLEST_IMAGE = 36
 
 
-def _default_policy(algo: str, space: spaces.Space) -> str:
+def _default_policy(algo: str, base: Any, space: spaces.Space) -> str:
     suits_cnn = is_image_space(space) and min((space.shape or ())[1:]) >= _SMALLEST_IMAGE  # channels come first by now
     kind = "MultiInput" if isinstance(space, spaces.Dict) else "Cnn" if suits_cnn else "Mlp"
-    return f"{kind}{'Lstm' if algo == 'ppo_lstm' else ''}Policy"
+    has_memory = algo == "ppo_lstm" or "recurrent" in str(base).lower()
+    return f"{kind}{'Lstm' if has_memory else ''}Policy"
 
 
 def _has_pictures(space: spaces.Space) -> bool:
@@ -116,7 +117,7 @@ class Experiment(Manager):
 
     def complete(self, keywords: dict[str, Any], saved: dict[str, Any], env: VecEnv) -> None:
         if "policy" not in keywords:
-            keywords["policy"] = saved["policy"] = _default_policy(self.algo, env.observation_space)
+            keywords["policy"] = saved["policy"] = _default_policy(self.algo, keywords.get("base"), env.observation_space)
         if getattr(self.args, "num_threads", -1) < 1 and not _has_pictures(env.observation_space):
             th.set_num_threads(1)  # small networks lose more to synchronising threads than they gain
 

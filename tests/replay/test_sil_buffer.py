@@ -27,7 +27,7 @@ def make_buffer(demos, size=50):
 
 
 def linear_critic(slope, rewards=lambda rewards: rewards):
-    return Critic(lambda obs: slope * obs[:, 0], rewards, GAMMA)
+    return Critic(lambda store, rows: slope * store.obs(rows)[:, 0], rewards, GAMMA)
 
 
 def oracle_priorities(episodes, slope):
@@ -68,7 +68,7 @@ def test_bounded_sweeps_catch_up_with_a_moving_critic(seed, monkeypatch):
         buffer.refresh(linear_critic(rng.normal()), 7)
 
     batch_sizes = []
-    critic = Critic(lambda obs: batch_sizes.append(len(obs)) or 0.3 * obs[:, 0], lambda rewards: rewards, GAMMA)
+    critic = Critic(lambda store, rows: batch_sizes.append(len(rows)) or 0.3 * store.obs(rows)[:, 0], np.asarray, GAMMA)
     for _ in range(20):
         batch_sizes.clear()
         buffer.refresh(critic, 7)

@@ -48,7 +48,7 @@ def diluted():
     return load_demos(CHAIN, n_useless=99)
 
 
-@pytest.mark.parametrize("base", BASES)
+@pytest.mark.parametrize("base", [base for base in BASES if base != "recurrent_ppo"])
 def test_solves_diluted_chain_and_resumes(base, diluted, tmp_path):
     env = AllAllowed(gym.make(CHAIN))
     model = SILfD("MlpPolicy", env, demos=diluted, base=base, seed=0, **SHORT).learn(5e2)
@@ -227,8 +227,7 @@ def test_bad_input_fails_early(diluted):
     for kwargs, message in [
         ({"demos": diluted.without_rewards()}, "(?i)episode 0, rewards: expected 39.*SILfIL"),
         ({"demos": None}, "needs demonstrations"),
-        ({"demos": diluted, "base": RecurrentPPO}, "recurrent"),
-        ({"demos": diluted, "base": "ppo_lstm"}, "recurrent"),
+        ({"demos": diluted, "base": RecurrentPPO}, "MlpLstmPolicy"),
         ({"demos": diluted, "base": "sac"}, "base must be one of"),
     ]:
         with pytest.raises(ValueError, match=message):
