@@ -228,7 +228,7 @@ def test_bad_input_fails_early(diluted):
         ({"demos": diluted.without_rewards()}, "(?i)episode 0, rewards: expected 39.*SILfIL"),
         ({"demos": None}, "needs demonstrations"),
         ({"demos": diluted, "base": RecurrentPPO}, "MlpLstmPolicy"),
-        ({"demos": diluted, "base": "sac"}, "base must be one of"),
+        ({"demos": diluted, "base": "dqn"}, "base must be one of"),
     ]:
         with pytest.raises(ValueError, match=message):
             SILfD("MlpPolicy", CHAIN, **kwargs)
