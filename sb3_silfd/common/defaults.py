@@ -12,10 +12,6 @@ from torch import nn
 
 #: Hidden layers have about this many units for each input and action, as a power of two between the next two
 UNITS_PER_VALUE, MIN_WIDTH, MAX_WIDTH = 4, 64, 256
-#: PPO's learning rate is adapted to move the policy this far in each update, and an update stops at three times that
-TARGET_KL = 0.02
-#: The adapted learning rate stays above this share of the highest, and starts there after cloning
-MIN_RATE_SHARE = 0.01
 
 PPO_FAMILY = (PPO, MaskablePPO, RecurrentPPO)
 
@@ -34,7 +30,8 @@ def task_settings(model: OnPolicyAlgorithm) -> dict[str, Any]:
         network = {"net_arch": [width, width], "activation_fn": nn.ReLU}
         settings["policy_kwargs"] = {name: value for name, value in network.items() if name not in model.policy_kwargs}
     if is_large and isinstance(model, PPO_FAMILY):
-        settings |= {"batch_size": 256, "n_epochs": 5}
+        # With many actions, the noise of later steps would drown what one step's noise earned.
+        settings |= {"batch_size": 256, "n_epochs": 5, "gae_lambda": 0.85}
     if isinstance(model, RecurrentPPO):
         # Its own rollouts and minibatches of 128 steps are too short to span a long memory.
         settings |= {"n_steps": max(model.n_steps, 2048 // model.n_envs), "batch_size": 512, "n_epochs": 5}
@@ -50,8 +47,3 @@ def _has_own_extractor(model: OnPolicyAlgorithm) -> bool:
     space, chosen = model.observation_space, model.policy_kwargs.get("features_extractor_class")
     has_images = isinstance(space, spaces.Dict) and any(len(part.shape or ()) == 3 for part in space.values())
     return has_images or "Cnn" in model.policy_class.__name__ or not (chosen is None or hasattr(chosen, "features"))
-
-
-def adapted_rate(rate: float, kl: float, highest: float) -> float:
-    """The learning rate to follow ``rate``, at which an update moved the policy by ``kl``. That grows as the rate's square."""
-    return float(np.clip(rate * np.clip(np.sqrt(TARGET_KL / max(kl, 1e-12)), 0.5, 4), MIN_RATE_SHARE * highest, highest))

@@ -17,8 +17,8 @@ from sb3_silfd.sil.imitator import Imitator
 #: The learning rate falls from this to 0. Beyond 64 units it is lower, by the square root of the width.
 LEARNING_RATE = 5e-3
 #: The standard deviation under which Box actions are scored, in half their range, is learned from the first of these down
-#: to the second. Below that, the fit would favour the easy steps.
-FIRST_STD, MIN_STD = 0.7, 0.37
+#: to the second. Below that, the fit would favour the actions that are easy to predict.
+FIRST_STD, MIN_STD = 0.7, 0.1
 #: The weight decay of a ReLU network is 1 up to this many demonstrated steps, and falls in proportion beyond.
 #: Others get none: tanh needs large weights to be nonlinear.
 FEW_STEPS = 5000

@@ -52,6 +52,8 @@ class SelfImitation:
         self._collector: EpisodeCollector | None = None
         # The best recent returns so far, and the weights that earned them
         self._best: tuple[list[float], dict[str, th.Tensor]] | None = None
+        #: Updates that have followed finished episodes since then
+        self.n_stale = 0
         self._has_new_episodes = False
         # Env steps that no update has answered yet, and the fractions of updates that are owed
         self._new_steps, self._credits = 0, np.zeros(2)
@@ -161,14 +163,17 @@ class SelfImitation:
     def before_update(self) -> None:
         """Keep the weights if they have earned the best returns so far."""
         recent = self.progress.recent
-        if self.config.rollback and self._has_new_episodes and len(recent) >= MIN_EPISODES:
+        if self._best is None:
+            self.n_stale = 0
+        if self._has_new_episodes and len(recent) >= MIN_EPISODES:
+            self.n_stale += 1
             if self._best is None or self.progress.average >= np.mean(self._best[0]):
-                self._best = recent, deepcopy(self.model.policy.state_dict())
+                self._best, self.n_stale = (recent, deepcopy(self.model.policy.state_dict())), 0
 
     def after_update(self, units: Units) -> None:
         """Go back to the best weights if the returns have collapsed, and otherwise imitate."""
-        has_new_episodes, self._has_new_episodes = self._has_new_episodes, False
-        if self._best is not None and has_new_episodes and has_collapsed(self._best[0], self.progress.recent):
+        may_roll_back, self._has_new_episodes = self.config.rollback and self._has_new_episodes, False
+        if self._best is not None and may_roll_back and has_collapsed(self._best[0], self.progress.recent):
             self.model.policy.load_state_dict(self._best[1])
             self.model.logger.record("sil/rolled_back_at", self.model.num_timesteps)
             self._best, self.progress.recent = None, []

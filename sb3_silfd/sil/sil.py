@@ -13,8 +13,9 @@ from stable_baselines3.common.utils import ConstantSchedule
 
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.algorithm import ModelPath
-from sb3_silfd.common.defaults import MIN_RATE_SHARE, PPO_FAMILY, TARGET_KL, adapted_rate, task_settings
+from sb3_silfd.common.defaults import PPO_FAMILY, task_settings
 from sb3_silfd.common.on_policy import OnBase
+from sb3_silfd.common.rates import MIN_RATE_SHARE, OWN_RATE, TARGET_KL, adapted_rate, critic_apart
 from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.common.units import Units, value_unit
 from sb3_silfd.replay.demos import DemoStore, FittedDemos
@@ -203,15 +204,23 @@ class SIL(OnBase):
         """The base algorithm's update, in units that suit the optimizer, and then self-imitation."""
         self._sil.before_update()
         self._note_return(float(np.abs(self.rollout_buffer.returns).max()))
-        units, highest_rate = self._units, self._highest_rate if self.learning_rate == self._highest_rate else None
-        if highest_rate:
-            self.lr_schedule = ConstantSchedule(self._rate)
+        units = self._units
         units.convert_rollout(self.rollout_buffer)
         with units.applied(self.policy):
-            super().train()
-        if highest_rate:
-            self._rate = adapted_rate(self._rate, self.logger.name_to_value["train/approx_kl"], highest_rate)
+            if self._highest_rate and self.learning_rate == self._highest_rate:
+                self.lr_schedule = ConstantSchedule(self._rate)
+                with critic_apart(self.policy):
+                    super().train()
+                kl = self.logger.name_to_value["train/approx_kl"]
+                self._rate = adapted_rate(self._rate, kl, self._highest_rate, self._sil.n_stale)
+            else:
+                super().train()
         self._sil.after_update(units)
+
+    def _update_learning_rate(self, optimizers: Any) -> None:
+        super()._update_learning_rate(optimizers)
+        for group in self.policy.optimizer.param_groups:
+            group["lr"] = group.pop(OWN_RATE, group["lr"])
 
     def save(self, path: ModelPath, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         self._sil_state = (self._sil if self.env is None else self._attached()).state_dict()

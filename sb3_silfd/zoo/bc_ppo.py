@@ -10,8 +10,9 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.bc.bc import BC
-from sb3_silfd.common.defaults import TARGET_KL, task_settings
+from sb3_silfd.common.defaults import task_settings
 from sb3_silfd.common.imitation_adapter import BC_STEPS, action_units
+from sb3_silfd.common.rates import TARGET_KL
 from sb3_silfd.common.units import has_action_noise
 from sb3_silfd.sil.warm_start import NOISES
 

@@ -7,9 +7,9 @@ from gymnasium import spaces
 from gymnasium.wrappers import TransformReward
 from stable_baselines3 import PPO
 
-from sb3_silfd import SILfD
-from sb3_silfd.common.defaults import adapted_rate
+from sb3_silfd import SIL, SILfD
 from sb3_silfd.common.likelihood import clipped_gaussian_log_prob, evaluate_executed_actions
+from sb3_silfd.common.rates import adapted_rate
 from sb3_silfd.common.standardize import StandardizeDictExtractor, StandardizeExtractor
 from sb3_silfd.common.units import Units
 from sb3_silfd.sil.config import make_config
@@ -94,6 +94,24 @@ def test_units_change_neither_the_policy_nor_its_ratios():
 )
 def test_the_adapted_rate_by_hand(rate, kl, expected):
     assert adapted_rate(rate, kl, highest=100) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("n_stale", "expected"), [(2, 9.5), (1000, 10 * 0.2**0.5 * 2)])
+def test_the_rate_falls_while_returns_do_not_rise(n_stale, expected):
+    kl = 0.02 if n_stale == 2 else 0.005
+    assert adapted_rate(10, kl, highest=100, n_stale=n_stale) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("activation_fn", [th.nn.Tanh, th.nn.ELU], ids=["fused", "torch"])
+def test_the_critic_has_its_own_rate(activation_fn):
+    """Adam's first step moves a weight by the rate."""
+    kwargs = {"n_steps": 64, "batch_size": 64, "n_epochs": 1, "policy_kwargs": {"activation_fn": activation_fn}}
+    model = SIL("MlpPolicy", "CartPole-v1", sil_kwargs={"update_ratio": 0, "scale_values": False}, seed=0, **kwargs)
+    before = {name: weights.clone() for name, weights in model.policy.state_dict().items()}
+    for name, weights in model.learn(64).policy.state_dict().items():
+        if "action_net" in name or "value_net" in name:
+            assert (weights - before[name]).abs().max() == pytest.approx(1e-3 if "value" in name else 3e-4, rel=0.05), name
+    assert len(model.policy.optimizer.param_groups) == 1
 
 
 def test_progress_by_hand():

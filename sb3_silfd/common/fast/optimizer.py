@@ -42,16 +42,17 @@ def _adaptive_step(
     steps: np.ndarray,
     starts: np.ndarray,
     reached: np.ndarray,
-    settings: tuple[float, float, float, float, float],
+    rates: np.ndarray,
+    settings: tuple[float, float, float, float],
     is_adam: bool,
     is_decoupled: bool,
 ) -> None:
     """Adam or AdamW, or else RMSprop, which is Adam with ``beta1 = 0`` and no bias correction."""
-    lr, beta1, beta2, eps, decay = settings
+    beta1, beta2, eps, decay = settings
     keep1, take1, keep2, take2 = np.float32(beta1), np.float32(1 - beta1), np.float32(beta2), np.float32(1 - beta2)
-    keep, pull = (np.float32(1 - lr * decay), _ZERO) if is_decoupled else (np.float32(1), np.float32(decay))
-    for index in range(len(steps)):
+    for index, lr in enumerate(rates):
         if reached[index]:
+            keep, pull = (np.float32(1 - lr * decay), _ZERO) if is_decoupled else (np.float32(1), np.float32(decay))
             steps[index] += 1
             step_size = np.float32(lr / (1 - beta1 ** steps[index]) if is_adam else lr)
             correction = np.float32((1 - beta2 ** steps[index]) ** -0.5 if is_adam else 1.0)
@@ -126,16 +127,18 @@ class FlatStepper:
         group = self.optimizer.param_groups[0]
         is_adam, is_decoupled = "betas" in group, group.get("decoupled_weight_decay", type(self.optimizer) is th.optim.AdamW)
         betas = group["betas"] if is_adam else (0.0, group["alpha"])
-        settings = tuple(map(float, (group["lr"], *betas, group["eps"], group["weight_decay"])))
+        settings = tuple(map(float, (*betas, group["eps"], group["weight_decay"])))
+        rate_of = {id(parameter): each["lr"] for each in self.optimizer.param_groups for parameter in each["params"]}
+        rates = np.array([rate_of[id(parameter)] for parameter in self.flat.parameters], float)
         vectors = self.flat.weights, self.grads, self._means, self._squares, self._steps
-        _adaptive_step(*vectors, self.flat.starts, reached, settings, is_adam, is_decoupled)
+        _adaptive_step(*vectors, self.flat.starts, reached, rates, settings, is_adam, is_decoupled)
 
     def _has_kernel(self) -> bool:
-        optimizer = self.optimizer
+        optimizer, (first, *others) = self.optimizer, self.optimizer.param_groups
         return (
             bool(self._states)
-            and len(optimizer.param_groups) == 1
-            and not any(map(optimizer.param_groups[0].get, _OPTIONS_WITHOUT_KERNEL))
+            and all({**group, "params": None, "lr": None} == {**first, "params": None, "lr": None} for group in others)
+            and not any(map(first.get, _OPTIONS_WITHOUT_KERNEL))
             # A learning rate scheduler from torch puts its own `step` on the instance
             and not ("step" in vars(optimizer) or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
         )

@@ -1,0 +1,48 @@
+"""PPO's learning rates: the actor's follows the KL divergence of its updates, and the critic has its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from stable_baselines3.common.policies import ActorCriticPolicy
+
+#: The actor's rate is adapted to move the policy this far in each update, and an update stops at three times that
+TARGET_KL = 0.02
+#: While returns do not rise, the updates are mostly noise, which wears a clone down. So each update without a new best
+#: average shrinks that distance by the first factor, down to the second.
+STALE_DECAY, MIN_KL_SHARE = 0.95, 0.2
+#: The rate stays above this share of the highest, and starts there after cloning
+MIN_RATE_SHARE = 0.01
+#: A clone takes a rate too low for its critic to keep up
+CRITIC_RATE = 1e-3
+#: The key under which a group of parameters holds the rate that it is to have in place of the schedule's
+OWN_RATE = "own_lr"
+
+_CRITIC_MODULES = ("vf_features_extractor.", "lstm_critic.", "critic.", "mlp_extractor.value_net.", "value_net.")
+
+
+def adapted_rate(rate: float, kl: float, highest: float, n_stale: int = 0) -> float:
+    """
+    The learning rate to follow ``rate``, at which an update moved the policy by ``kl``. That grows as the rate's square.
+
+    :param n_stale: Updates since the average return was at its best
+    """
+    target = TARGET_KL * max(STALE_DECAY**n_stale, MIN_KL_SHARE)
+    return float(np.clip(rate * np.clip(np.sqrt(target / max(kl, 1e-12)), 0.5, 4), MIN_RATE_SHARE * highest, highest))
+
+
+@contextmanager
+def critic_apart(policy: ActorCriticPolicy) -> Iterator[None]:
+    """Within the block, the weights that the actor does not share form a group of the optimizer, with an ``OWN_RATE``."""
+    # A shared extractor is listed once, under its first name.
+    own = {id(parameter) for name, parameter in policy.named_parameters() if name.startswith(_CRITIC_MODULES)}
+    groups = policy.optimizer.param_groups
+    critic = {**groups[0], "params": [p for group in groups for p in group["params"] if id(p) in own], OWN_RATE: CRITIC_RATE}
+    others = [{**group, "params": [p for p in group["params"] if id(p) not in own]} for group in groups]
+    policy.optimizer.param_groups = [*others, critic]
+    try:
+        yield
+    finally:
+        for group, other in zip(groups, others, strict=True):
+            group["lr"] = other["lr"]
+        policy.optimizer.param_groups = groups
