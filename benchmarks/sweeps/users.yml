@@ -3,7 +3,7 @@
 gym_packages: [gymnasium_robotics, minigrid, benchmarks.business, benchmarks.baselines]
 zoo_defaults: false
 seeds: 3
-n_evaluations: 10
+n_evaluations: 5
 eval_episodes: 20
 final_episodes: 100
 eval_envs: 10
@@ -11,10 +11,10 @@ deterministic: true
 
 envs:
   AdroitHandPenSparse-v1: {n_timesteps: 5e5, demos: {pen: adroit_pen_human.npz}}
-  AdroitHandDoorSparse-v1: {n_timesteps: 2e6, demos: {door: adroit_door_human.npz}}
+  AdroitHandDoorSparse-v1: {n_timesteps: 5e5, demos: {door: adroit_door_human.npz}}
   FetchPickAndPlace-v4: {n_timesteps: 3e5, demos: {fetch: &arm {function: demos.fetch.noisy_demos}}}
   # Returns are mostly luck, so every evaluation needs the same many episodes
-  Business/Inventory-v0: &business {n_timesteps: 1e5, eval_episodes: 100, demos: {inventory: &log {function: demos.operators.operator_log}}}
+  Business/Inventory-v0: &business {n_timesteps: 5e4, eval_episodes: 100, demos: {inventory: &log {function: demos.operators.operator_log}}}
   Business/Pricing-v0: {<<: *business, demos: {pricing: *log}}
   MiniGrid-DoorKey-8x8-v0:
     n_timesteps: 1e5
