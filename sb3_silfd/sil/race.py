@@ -24,6 +24,8 @@ MIN_DECISIVE, MAX_TIED = 3, 12
 CONFIDENCE, MARGIN = 0.95, 0.03
 #: A race may take this share of the steps given to ``learn``. Of fewer, it may take this many, up to half of them.
 BUDGET_SHARE, SMALL_BUDGET = 0.08, 2000
+#: Beyond this many steps the budget grows as their square root: clones that are still level differ too little to matter
+LONG_RUN = 100_000
 MAX_LENGTH = 4
 #: The agent first plays the beginnings of this many episodes, this long, to show the range of the observations
 N_SCOUTS, SCOUT_LENGTH = 8, 16
@@ -31,7 +33,7 @@ N_SCOUTS, SCOUT_LENGTH = 8, 16
 
 def race_budget(n_steps: float) -> float:
     """The part of ``n_steps`` that a race may take."""
-    return max(BUDGET_SHARE * n_steps, min(SMALL_BUDGET, n_steps / 2))
+    return max(BUDGET_SHARE * min(n_steps, np.sqrt(n_steps * LONG_RUN)), min(SMALL_BUDGET, n_steps / 2))
 
 
 class Stopped(Exception):
