@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sb3_silfd.acting.archives import load_model
+from sb3_silfd.acting.archives import load_model, read_attributes
 from sb3_silfd.common.algorithm import FORMAT_VERSION
 from sb3_silfd.replay.files import FORMAT_VERSION as BUFFER_VERSION
 from sb3_silfd.replay.store import STEP, TERMINATED
@@ -22,7 +22,9 @@ OTHER_OBSERVATIONS = [
     ("DQfD", "dict"),
     *((name, obs) for name in ("SILfD", "DecisionTransformer") for obs in ("image", "dict")),
 ]
-STORED = [(name, "vector") for name in SETTINGS] + OTHER_OBSERVATIONS
+FORMAT_1 = "SIL SILfD SILfIL BCSIL POfD BC DecisionTransformer DQfD DDPGfD RLPD SILfD_sac SILfIL_sac".split()
+#: What is stored in each format. The latest has every algorithm.
+STORED = {1: [(name, "vector") for name in FORMAT_1] + OTHER_OBSERVATIONS, 2: [(name, "vector") for name in SETTINGS]}
 #: Their buffers of format 1 are kept in each later format too
 CONVERTED = ["SILfD", "DDPGfD"]
 
@@ -58,10 +60,12 @@ def assert_holds(buffer, expected):
 
 
 @pytest.mark.filterwarnings("ignore:Without `state`")
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize(("name", "obs"), STORED)
-def test_stored_model_acts_as_it_did_and_resumes(name, obs, version):
+@pytest.mark.parametrize(
+    ("version", "name", "obs"), [(version, *model) for version in range(1, FORMAT_VERSION + 1) for model in STORED[version]]
+)
+def test_stored_model_acts_as_it_did_and_resumes(version, name, obs):
     path = FIXTURES / f"models_v{version}" / file_name(name, obs)
+    assert read_attributes(path)["_archive"]["version"] == version
     env = make_env(name, obs)
     expected = np.load(path.with_suffix(".npz"))
     for key, actual in behaviour(env, load_model(path)).items():
@@ -74,6 +78,14 @@ def test_stored_model_acts_as_it_did_and_resumes(name, obs, version):
         model.load_replay_buffer(path)
         assert_holds(model.replay_buffer, expected)
     assert_updates_weights(name, model, reset_num_timesteps=False)
+
+
+def test_a_model_of_a_later_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr("sb3_silfd.common.algorithm.FORMAT_VERSION", FORMAT_VERSION + 1)
+        build("SILfD").save(tmp_path / "later")
+    with pytest.raises(ValueError, match=f"has format {FORMAT_VERSION + 1}, and this release reads up to {FORMAT_VERSION}"):
+        load_model(tmp_path / "later")
 
 
 @pytest.mark.parametrize("version", range(1, BUFFER_VERSION + 1))
@@ -95,7 +107,7 @@ def write_fixtures():
             model.save_replay_buffer(new)
     folder = FIXTURES / f"models_v{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
-    for name, obs in STORED:
+    for name, obs in STORED[FORMAT_VERSION]:
         path, task = folder / file_name(name, obs), make_env(name, obs)
         if path.with_suffix(".zip").exists():
             continue

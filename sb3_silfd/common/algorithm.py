@@ -24,7 +24,7 @@ from sb3_silfd.replay.demos import DemoStore, FittedDemos, fit_demos, step_templ
 from sb3_silfd.utils.algorithms import ALGORITHM_MODULES
 from sb3_silfd.utils.files import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 ModelPath = str | Path | io.BufferedIOBase
 SelfDemoAlgorithm = TypeVar("SelfDemoAlgorithm", bound="DemoAlgorithm")
