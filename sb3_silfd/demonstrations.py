@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import gymnasium as gym
 import numpy as np
@@ -20,6 +20,9 @@ from sb3_silfd.data.options import MAX_BYTES, ReadOptions
 from sb3_silfd.data.readers.native import write_native
 from sb3_silfd.data.steps import episodes_from_dicts
 from sb3_silfd.data.summary import summarize
+
+if TYPE_CHECKING:
+    from sb3_silfd.acting.driver import PolicySource
 
 
 class Demonstrations(Sequence[Episode]):
@@ -81,7 +84,7 @@ class Demonstrations(Sequence[Episode]):
 
     @classmethod
     def record(
-        cls, env: Any, policy: Any, n_episodes: int = 10, seed: int | None = None, deterministic: bool = True
+        cls, env: Any, policy: PolicySource, n_episodes: int = 10, seed: int | None = None, deterministic: bool = True
     ) -> Demonstrations:
         """
         Run a policy and keep its episodes, with action masks if the env has ``action_masks()`` or ``info["action_mask"]``.

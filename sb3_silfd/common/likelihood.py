@@ -1,9 +1,8 @@
 """How likely a policy is to take an action, as the env received it."""
 
-from typing import Any
-
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 # Squashed actions are kept this far from the bounds, where their log-density has no limit.
@@ -29,7 +28,7 @@ def clipped_gaussian_log_prob(
 
 
 def evaluate_executed_actions(
-    policy: Any,
+    policy: ActorCriticPolicy,
     obs: PyTorchObs,
     actions: th.Tensor,
     action_masks: th.Tensor | None = None,
@@ -61,7 +60,7 @@ def evaluate_executed_actions(
 
 
 def _evaluate_clipped(
-    policy: Any, obs: PyTorchObs, actions: th.Tensor, space: spaces.Box
+    policy: ActorCriticPolicy, obs: PyTorchObs, actions: th.Tensor, space: spaces.Box
 ) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
     if hasattr(policy, "evaluate_clipped_actions") and (fused := policy.evaluate_clipped_actions(obs, actions, space)):
         return fused

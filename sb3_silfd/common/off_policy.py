@@ -13,8 +13,9 @@ from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import NatureCNN
-from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, RolloutReturn
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, PyTorchObs, RolloutReturn
 
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.algorithm import DemoAlgorithm
@@ -72,8 +73,8 @@ class DemoOffPolicyAlgorithm(DemoAlgorithm, FastEnvWrapping, OffPolicyAlgorithm)
 
     def __init__(
         self,
-        policy: Any,
-        env: Any,
+        policy: str | type[BasePolicy],
+        env: GymEnv | str,
         *,
         standardize: bool,
         policy_kwargs: dict[str, Any] | None = None,

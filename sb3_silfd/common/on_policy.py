@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 from sb3_contrib import TRPO, MaskablePPO, RecurrentPPO
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import json_to_data
 
 from sb3_silfd.common.algorithm import DemoAlgorithm, ModelPath
@@ -18,7 +19,7 @@ SelfOnBase = TypeVar("SelfOnBase", bound="OnBase")
 BASES: dict[str, type] = {"ppo": PPO, "a2c": A2C, "trpo": TRPO, "maskable_ppo": MaskablePPO, "recurrent_ppo": RecurrentPPO}
 
 
-def is_recurrent(policy: Any) -> bool:
+def is_recurrent(policy: str | type[BasePolicy] | None) -> bool:
     """Whether a policy's name or class is that of one of sb3-contrib's LSTM policies."""
     policy_class = RecurrentPPO.policy_aliases.get(policy) if isinstance(policy, str) else policy
     return isinstance(policy_class, type) and issubclass(policy_class, RecurrentActorCriticPolicy)
@@ -56,7 +57,11 @@ class OnBase(DemoAlgorithm, FastOnPolicy):
     _base_class: ClassVar[type]
 
     def __new__(
-        cls: type[SelfOnBase], policy: Any = None, *args: Any, base: str | type | None = None, **kwargs: Any
+        cls: type[SelfOnBase],
+        policy: str | type[BasePolicy] | None = None,
+        *args: Any,
+        base: str | type | None = None,
+        **kwargs: Any,
     ) -> SelfOnBase:
         has_memory = is_recurrent(policy)
         chosen = base_class(base or getattr(cls, "_base_class", RecurrentPPO if has_memory else cls.base))

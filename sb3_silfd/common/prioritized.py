@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_silfd.common.off_policy import DemoOffPolicyAlgorithm, Figures
 from sb3_silfd.replay.demo_buffer import DemoReplayBuffer
@@ -17,8 +19,8 @@ class PrioritizedAlgorithm(DemoOffPolicyAlgorithm):
 
     def __init__(
         self,
-        policy: Any,
-        env: Any,
+        policy: str | type[BasePolicy],
+        env: GymEnv | str,
         *,
         n_step_weight: float,
         l2_weight: float,

@@ -1,5 +1,6 @@
 """DDPG from Demonstrations, with optional ways to learn from suboptimal teachers."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.td3.policies import CnnPolicy, TD3Policy
 
+from sb3_silfd.acting.driver import PolicySource
 from sb3_silfd.common.actor_critic import ActorCriticAlgorithm
 from sb3_silfd.common.fast.off_policy import Networks
 from sb3_silfd.common.off_policy import Batch, Figures
@@ -54,7 +56,7 @@ class DDPGfD(GuidedAlgorithm, ActorCriticAlgorithm, DDPG):
         env: GymEnv | str,
         demos: Any = None,
         *,
-        teachers: Any = None,
+        teachers: PolicySource | Sequence[PolicySource] | None = None,
         n_teacher_episodes: int = 10,
         teacher_prob: ScheduleLike = 0.0,
         bc_weight: ScheduleLike = 0.0,

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_silfd.acting.driver import PolicyDriver, open_policy
+from sb3_silfd.acting.driver import PolicyDriver, PolicySource, open_policy
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.rollout import roll_out
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
@@ -59,7 +59,7 @@ class SILfIL(SIL):
         env: GymEnv | str | None,
         demos: Any = None,
         *,
-        il_policy: Any = None,
+        il_policy: PolicySource | None = None,
         bc_steps: int = 2000,
         max_rollout_steps: int = 100_000,
         **kwargs: Any,

@@ -19,7 +19,7 @@ from sb3_silfd.zoo.scores import final_rows, interval
 CURVE_AXES = {"steps": ("timesteps", "Environment steps"), "seconds": ("seconds", "Seconds of training")}
 FINAL_AXES = {"n_useless": "Useless demonstrations", "n_good": "Good demonstrations", "demos": "Demo set"}
 MAX_PANELS = 64
-_LEVELS = {"demo_mean": ("Demos: mean", (0, (5, 3))), "demo_best": ("Demos: best", ":")}
+_DEMO_LINES = {"demo_mean": ("Demos: mean", (0, (5, 3))), "demo_best": ("Demos: best", ":")}
 
 
 def _plain(text: str) -> str:
@@ -115,8 +115,8 @@ def plot_curves(results: pd.DataFrame, x: str = "steps") -> Figure:
             else:
                 _draw_curve(panel, [curves[key] for key in runs["key"]], column, style)
         of_set = shown[shown["demos"] == demos]
-        for level, (label, dashes) in _LEVELS.items():
-            for value in of_set[level].dropna().unique():
+        for column, (label, dashes) in _DEMO_LINES.items():
+            for value in of_set[column].dropna().unique():
                 panel.axhline(value, color="black", linestyle=dashes, linewidth=1, label=label, zorder=3)
         panel.set_xlim(left=0)
         if x == "steps":

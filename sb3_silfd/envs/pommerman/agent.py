@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 
 from sb3_silfd.envs.pommerman.encoding import N_FEATURES, features_of, mask_of
 from sb3_silfd.envs.pommerman.observation import game_seen
@@ -27,7 +29,7 @@ class PolicyAgent:
     :param deterministic: Take the likeliest action instead of drawing one
     """
 
-    def __init__(self, model: Any, deterministic: bool = True) -> None:
+    def __init__(self, model: BaseAlgorithm | BasePolicy, deterministic: bool = True) -> None:
         super().__init__()
         if model.observation_space.shape != (N_FEATURES,):
             raise ValueError(f"Expected a model for observations of shape ({N_FEATURES},), got {model.observation_space}")
