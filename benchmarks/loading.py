@@ -1,7 +1,7 @@
 """
-Time and peak memory of loading demonstrations with 17-float observations, by layout and size.
+Time and peak memory of loading demonstrations with 17-float observations, by layout.
 
-    python -m benchmarks.loading [--steps 1e6] [--episode-steps 1000] [--layouts npz CSV]
+    python -m benchmarks.loading [--steps 1e6] [--episode-steps 1000]
 
 Each load runs in a fresh process, from a warm file cache, and includes the checks against the env. Peak memory is the
 growth of the resident set, so this runs on Linux only.
@@ -13,7 +13,6 @@ import re
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -24,6 +23,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet  # noqa: F401
 
+from benchmarks.report import write_csv
 from sb3_silfd import Demonstrations
 from sb3_silfd.data.readers.minari import write_minari
 
@@ -78,17 +78,15 @@ def measure(path: Path, n_steps: int) -> tuple[float, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--steps", nargs="+", type=float, default=[1e6])
+    parser.add_argument("--steps", type=float, default=1e6)
     parser.add_argument("--episode-steps", type=int, default=1000)
-    parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=LAYOUTS)
     args = parser.parse_args()
-    print("| Layout | Steps | CPU seconds | Peak memory / arrays' size |\n|---|---|---|---|")
-    for layout, n_steps in product(args.layouts, map(int, args.steps)):
-        arrays = flat_arrays(n_steps, args.episode_steps)
+    arrays, seconds, peaks = flat_arrays(int(args.steps), args.episode_steps), {}, {}
+    for layout in LAYOUTS:
         with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            seconds, peak = pool.submit(measure, write(layout, arrays, Path(folder)), n_steps).result()
-        size = sum(array.nbytes for array in arrays.values())
-        print(f"| {layout} | {n_steps:,} | {seconds:.2f} | {peak / size:.1f} |", flush=True)
+            seconds[layout], peak = pool.submit(measure, write(layout, arrays, Path(folder)), int(args.steps)).result()
+        peaks[layout] = round(peak / sum(array.nbytes for array in arrays.values()), 1)
+    write_csv("loading.csv", {"CPU seconds": seconds, "Peak memory, times the arrays' size": peaks})
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Speed of the Pommerman engine, its environments and its expert on one core, in CPU time and after compilation."""
+"""Speed of the Pommerman engine and its environments on one core, in CPU time and after compilation."""
 
 import time
 from collections.abc import Callable
@@ -9,8 +9,8 @@ from numba import njit
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
+from benchmarks.report import write_csv
 from sb3_silfd.envs.pommerman.boards import FREE_FOR_ALL, TWO_AGENTS, random_below, start_game
-from sb3_silfd.envs.pommerman.demos import record_demos
 from sb3_silfd.envs.pommerman.engine import is_over, step
 from sb3_silfd.envs.pommerman.state import GAME, N_ACTIONS, Game
 from sb3_silfd.envs.pommerman.vec_env import PommermanVecEnv
@@ -51,13 +51,10 @@ def main() -> None:
         "Engine, two agents": (partial(play_randomly, np.zeros(1, GAME)[0], TWO_AGENTS), 1_000_000),
         "Engine, four agents": (partial(play_randomly, np.zeros(1, GAME)[0], FREE_FOR_ALL), 1_000_000),
         "`PommermanVecEnv`, 32 envs": (partial(step_randomly, PommermanVecEnv(ENV_ID, 32)), 128_000),
-        "`PommermanVecEnv`, 256 envs": (partial(step_randomly, PommermanVecEnv(ENV_ID, 256)), 128_000),
         "`make_vec_env`, 32 envs": (partial(step_randomly, make_vec_env(ENV_ID, 32)), 16_000),
     }
-    print("| 11x11 board | Speed |\n|---|---|")
-    for title, (run, n_steps) in rates.items():
-        print(f"| {title} | {round(n_steps / seconds(run, n_steps), -3):,.0f} steps/s |", flush=True)
-    print(f"| Recording 300 demonstrations | {seconds(lambda count: record_demos(ENV_ID, count, 0), 300):.1f} s |")
+    rows = {title: {"Steps/s": round(n_steps / seconds(run, n_steps), -3)} for title, (run, n_steps) in rates.items()}
+    write_csv("pommerman_speed.csv", rows)
 
 
 if __name__ == "__main__":

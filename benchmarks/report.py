@@ -131,10 +131,20 @@ def times(
     return table.map(_number)
 
 
-def csv(file: str, columns: Sequence[str], match: str = "") -> pd.DataFrame:
-    """These ``columns`` of any CSV file, in the rows whose first cell holds the regular expression ``match``."""
-    table = pd.read_csv(RESULTS / file)[list(columns)].set_index(columns[0])
+def csv(file: str, columns: Sequence[str] = (), match: str = "") -> pd.DataFrame:
+    """These ``columns`` of any CSV file, or all, in the rows whose first cell holds the regular expression ``match``."""
+    table = pd.read_csv(RESULTS / file)
+    table = table[list(columns or table)]
+    table = table.set_index(table.columns[0])
     return table[table.index.str.contains(match)].map(lambda cell: cell if isinstance(cell, str) else _number(cell))
+
+
+def write_csv(file: str, rows: Mapping[str, Mapping[str, object]]) -> None:
+    """Print named rows, and keep them for ``csv``."""
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    print(table.to_string())
+    with atomic_write(RESULTS / file) as output:
+        table.to_csv(output, index_label="name", float_format="%.6g", lineterminator="\n")
 
 
 TABLES: dict[str, Callable[..., pd.DataFrame]] = {"scores": scores, "times": times, "csv": csv}

@@ -3,7 +3,6 @@ Remake the experts in ``demos/experts/`` and print their scores.
 
     python -m demos.make_experts                      # all of them
     python -m demos.make_experts cheetah-run          # some
-    python -m demos.make_experts --score-only
 """
 
 import argparse
@@ -38,23 +37,25 @@ def recipes() -> dict[str, tuple[Callable[[], Expert], Callable[[], gym.Env]]]:
     return {**experts, **teachers}
 
 
+def dense_returns(name: str) -> list[float]:
+    """What a stored expert earns, without noise."""
+    expert = Expert.load(FOLDER / f"{name}.npz")
+    with recipes()[name][1]() as env:
+        return [episode_return(env, expert, seed) for seed in SCORING_SEEDS]
+
+
 def main() -> None:
     known = recipes()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(known)}")
-    parser.add_argument("--score-only", action="store_true", help="score the stored experts and train nothing")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in known]:
         parser.error(f"unknown experts {unknown}; choose from: {', '.join(known)}")
 
     th.set_num_threads(1)
     for name in args.names or known:
-        train, make_env = known[name]
-        if not args.score_only:
-            train().save(FOLDER / f"{name}.npz")
-        with make_env() as env:
-            expert = Expert.load(FOLDER / f"{name}.npz")
-            returns = [episode_return(env, expert, seed) for seed in SCORING_SEEDS]
+        known[name][0]().save(FOLDER / f"{name}.npz")
+        returns = dense_returns(name)
         print(f"{name}: return {np.mean(returns):.0f} ± {np.std(returns):.0f}", flush=True)
 
 
