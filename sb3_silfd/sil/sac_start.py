@@ -18,7 +18,7 @@ from sb3_silfd.common.sac import DemoSAC
 from sb3_silfd.common.standardize import fit_standardizers
 from sb3_silfd.replay.views import windows
 from sb3_silfd.sil.candidates import Candidate, candidates
-from sb3_silfd.sil.cloning import steps_for
+from sb3_silfd.sil.cloning import FEW_STEPS, steps_for
 from sb3_silfd.sil.race import Race, race_budget
 from sb3_silfd.sil.sac_buffer import ImitationBuffer
 from sb3_silfd.sil.sac_losses import imitation_losses
@@ -26,7 +26,9 @@ from sb3_silfd.sil.sac_losses import imitation_losses
 #: The race takes at most this many env steps, once every entrant has played an episode
 MAX_RACE_STEPS = 4000
 #: Of cloning. The rate falls from this to 0.
-LEARNING_RATE, WEIGHT_DECAY = 2e-3, 0.1
+LEARNING_RATE = 2e-3
+#: Its weight decay is 1 for ``FEW_STEPS`` demonstrated steps, and up to this for fewer, whose noise it would learn by heart
+MAX_DECAY = 4.0
 
 
 class Entrant(NamedTuple):
@@ -90,13 +92,14 @@ class CloneRace(Race):
     def clone(self, start: MlpPolicy, source: Candidate, max_steps: int, share: float) -> Entrant:
         """A copy of ``start``, trained on ``source`` and the trusted demonstrations, for this ``share`` of the usual time."""
         model, demos, batch_size = self.model, self.buffer.demos, 2 * self.model.batch_size
+        steps = demos.steps_of(source.chosen | demos.info["trusted"])
         kwargs: Any = model.policy_kwargs | {
             "optimizer_class": th.optim.AdamW,
-            "optimizer_kwargs": {"weight_decay": WEIGHT_DECAY},
+            "optimizer_kwargs": {"weight_decay": min(FEW_STEPS / len(steps), MAX_DECAY)},
         }
         policy: Any = model.policy_class(model.observation_space, model.action_space, ConstantSchedule(0.0), **kwargs)
         policy.to(model.device).load_state_dict(start.state_dict())
-        nets, steps = Networks(policy, model.mixed_precision), demos.steps_of(source.chosen | demos.info["trusted"])
+        nets = Networks(policy, model.mixed_precision)
         labels = np.where(source.chosen[demos.numbers(steps)], windows(demos, steps, source.lead + 1)[0][:, -1], steps)
         n_steps = int(np.ceil(share * min(steps_for(len(steps), batch_size), max_steps)))
         counts = np.zeros(len(demos.info) + 1, np.int64)
