@@ -2,7 +2,7 @@
 # --data is the folder of the Adroit demonstrations. Fetch needs mujoco<3.4, so run `--only fetch` in a venv of its own.
 gym_packages: [gymnasium_robotics, benchmarks.baselines]
 zoo_defaults: false
-seeds: [100, 101, 102]
+seeds: [0, 1, 2]
 n_evaluations: 10
 eval_episodes: 20
 final_episodes: 100
