@@ -14,8 +14,7 @@ envs:
   AdroitHandDoorSparse-v1: {n_timesteps: 2e5, demos: {door: adroit_door_human.npz}}
   AdroitHandPenSparse-v1: {n_timesteps: 2e5, demos: {pen: adroit_pen_human.npz}}
   Pendulum-v1: # what useless demonstrations cost
-    n_timesteps: 7000
-    n_evaluations: 14
+    n_timesteps: 5000
     eval_episodes: 10
     final_episodes: 10
     demos: {20 random: {function: demos.scripted.scripted_demos, n_episodes: 20, noise: 1.0}}
