@@ -1,13 +1,19 @@
-"""PPO's learning rates: the actor's follows the KL divergence of its updates, and the critic has its own."""
+"""The learning rates of PPO and A2C: the actor's follows the KL divergence of its updates, and the critic has its own."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import A2C
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 #: The actor's rate is adapted to move the policy this far in each update, and an update stops at three times that
 TARGET_KL = 0.02
+#: A2C's updates are small and many. Together they may move it that far in this many env steps, as one of PPO's does.
+A2C_STEPS = 2048
 #: While returns do not rise, the updates are mostly noise, which wears a clone down. So each update without a new best
 #: average shrinks that distance by the first factor, down to the second.
 STALE_DECAY, MIN_KL_SHARE = 0.95, 0.2
@@ -21,11 +27,22 @@ OWN_RATE = "own_lr"
 _CRITIC_MODULES = ("vf_features_extractor.", "lstm_critic.", "critic.", "mlp_extractor.value_net.", "value_net.")
 
 
-def adapted_rate(rate: float, kl: float, highest: float, n_stale: int = 0) -> float:
+def update_size(model: OnPolicyAlgorithm) -> float:
+    """The KL divergence by which ``model.train`` has just moved the policy; for A2C, in ``A2C_STEPS`` at that pace."""
+    if not isinstance(model, A2C):
+        return float(model.logger.name_to_value["train/approx_kl"])
+    rollout = next(model.rollout_buffer.get())
+    with th.no_grad():
+        actions = rollout.actions.long().flatten() if isinstance(model.action_space, spaces.Discrete) else rollout.actions
+        log_ratio = model.policy.evaluate_actions(rollout.observations, actions)[1] - rollout.old_log_prob
+    return float(log_ratio.square().mean()) / 2 * max(A2C_STEPS / len(log_ratio), 1)
+
+
+def adapted_rate(rate: float, kl: float, highest: float, n_stale: float = 0) -> float:
     """
     The learning rate to follow ``rate``, at which an update moved the policy by ``kl``. That grows as the rate's square.
 
-    :param n_stale: Updates since the average return was at its best
+    :param n_stale: Updates since the average return last rose above its best
     """
     target = TARGET_KL * max(STALE_DECAY**n_stale, MIN_KL_SHARE)
     return float(np.clip(rate * np.clip(np.sqrt(target / max(kl, 1e-12)), 0.5, 4), MIN_RATE_SHARE * highest, highest))

@@ -52,8 +52,8 @@ class SelfImitation:
         self._collector: EpisodeCollector | None = None
         # The best recent returns so far, and the weights that earned them
         self._best: tuple[list[float], dict[str, th.Tensor]] | None = None
-        #: Updates that have followed finished episodes since then
-        self.n_stale = 0
+        #: Updates that have followed finished episodes since those returns last rose. A clone's have yet to.
+        self.n_stale = 0.0
         self._has_new_episodes = False
         # Env steps that no update has answered yet, and the fractions of updates that are owed
         self._new_steps, self._credits = 0, np.zeros(2)
@@ -111,6 +111,7 @@ class SelfImitation:
         self._n_judged = n_demos if demos.generation == generation else 0
         if changed:
             start.view.hold_statistics()
+            self.n_stale = np.inf
             self._best, self.progress.recent, self._new_steps = None, [], 0  # Those returns were another policy's.
         return changed
 
@@ -163,12 +164,11 @@ class SelfImitation:
     def before_update(self) -> None:
         """Keep the weights if they have earned the best returns so far."""
         recent = self.progress.recent
-        if self._best is None:
-            self.n_stale = 0
         if self._has_new_episodes and len(recent) >= MIN_EPISODES:
-            self.n_stale += 1
-            if self._best is None or self.progress.average >= np.mean(self._best[0]):
-                self._best, self.n_stale = (recent, deepcopy(self.model.policy.state_dict())), 0
+            rise = 0.0 if self._best is None else np.mean(recent) - np.mean(self._best[0])
+            self.n_stale = 0 if rise > 0 else self.n_stale + 1
+            if rise >= 0:
+                self._best = recent, deepcopy(self.model.policy.state_dict())
 
     def after_update(self, units: Units) -> None:
         """Go back to the best weights if the returns have collapsed, and otherwise imitate."""

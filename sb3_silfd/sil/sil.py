@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
+from stable_baselines3 import A2C
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
@@ -15,7 +16,7 @@ from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.algorithm import ModelPath
 from sb3_silfd.common.defaults import PPO_FAMILY, task_settings
 from sb3_silfd.common.on_policy import OnBase
-from sb3_silfd.common.rates import MIN_RATE_SHARE, OWN_RATE, TARGET_KL, adapted_rate, critic_apart
+from sb3_silfd.common.rates import MIN_RATE_SHARE, OWN_RATE, TARGET_KL, adapted_rate, critic_apart, update_size
 from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.common.units import Units, value_unit
 from sb3_silfd.replay.demos import DemoStore, FittedDemos
@@ -114,9 +115,9 @@ class SIL(OnBase):
     def _fit_to_task(self, given: set[str]) -> None:
         settings = task_settings(self)
         self.policy_kwargs = {**settings.pop("policy_kwargs"), **self.policy_kwargs}
-        if isinstance(self, PPO_FAMILY) and "learning_rate" not in given and not callable(self.learning_rate):
+        if isinstance(self, (A2C, *PPO_FAMILY)) and "learning_rate" not in given and not callable(self.learning_rate):
             self._highest_rate = self._rate = self.learning_rate
-            settings["target_kl"] = 2 * TARGET_KL
+            settings |= {} if isinstance(self, A2C) else {"target_kl": 2 * TARGET_KL}
         vars(self).update({name: value for name, value in settings.items() if name not in given})
 
     def _scale_actions(self) -> None:
@@ -211,8 +212,7 @@ class SIL(OnBase):
                 self.lr_schedule = ConstantSchedule(self._rate)
                 with critic_apart(self.policy):
                     super().train()
-                kl = self.logger.name_to_value["train/approx_kl"]
-                self._rate = adapted_rate(self._rate, kl, self._highest_rate, self._sil.n_stale)
+                self._rate = adapted_rate(self._rate, update_size(self), self._highest_rate, self._sil.n_stale)
             else:
                 super().train()
         self._sil.after_update(units)
