@@ -18,6 +18,7 @@ _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _NEGLIGIBLE = np.float32(1e-25)
 # From this many steps on, a transposed copy of the recurrent weights pays for itself
 _MIN_STEPS_TO_TRANSPOSE = 8
+_MAX_THIN_ROWS = 2
 
 
 @kernel
@@ -40,6 +41,19 @@ def _transposed(matrix: np.ndarray) -> np.ndarray:
             for i in range(start, min(start + 16, len(matrix))):
                 copy[j, np.uint64(i)] = matrix[np.uint64(i), j]
     return copy
+
+
+@kernel
+def _add_thin_product(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    """``out += a @ b``, where ``a`` has a row for each run. There are often too few to fill a tile."""
+    if len(a) > _MAX_THIN_ROWS or len(b) % 4:
+        add_product(out, a, b, False)
+        return
+    for i in range(len(b) // 4):
+        for k in range(len(a)):
+            a0, a1, a2, a3 = a[k, 4 * i], a[k, 4 * i + 1], a[k, 4 * i + 2], a[k, 4 * i + 3]
+            for j in range(b.shape[1]):
+                out[k, j] += a0 * b[4 * i, j] + a1 * b[4 * i + 1, j] + a2 * b[4 * i + 2, j] + a3 * b[4 * i + 3, j]
 
 
 @kernel
@@ -77,7 +91,7 @@ def lstm(
             for j in range(4 * size):
                 z[k, j] = gates[row, j]
         if transposed.size:
-            add_product(z[:n], h[:n], transposed, False)
+            _add_thin_product(z[:n], h[:n], transposed)
         else:
             add_product(z[:n], h[:n], hidden_weight.T, False)
         for k in range(n):
@@ -143,7 +157,7 @@ def lstm_backward(
                 sum_grads[row, j] = z[k, j] = _ZERO if abs(z[k, j]) < _NEGLIGIBLE else z[k, j]
             for j in range(size):
                 h[k, j] = _ZERO
-        add_product(h[:n], z[:n], hidden_weight, False)
+        _add_thin_product(h[:n], z[:n], hidden_weight)
         for k in range(n):
             run = runs[k]
             for j in range(size):
