@@ -13,6 +13,7 @@ from stable_baselines3.common.utils import ConstantSchedule
 from sb3_silfd.common.fast.policy import fast_policy_class
 from sb3_silfd.common.units import has_action_noise
 from sb3_silfd.sil.imitator import Imitator
+from sb3_silfd.sil.memory import cloning_groups
 
 #: The learning rate falls from this to 0. Beyond 64 units it is lower, by the square root of the width.
 LEARNING_RATE = 5e-3
@@ -79,7 +80,7 @@ def clone(
     counts, best, best_weights = np.zeros(len(buffer.demos.info) + 1, np.int64), -np.inf, None
     rate = LEARNING_RATE / np.sqrt(max(policy.action_net.in_features / 64, 1))
     decay = min(FEW_STEPS / n_rows, 1) if policy.activation_fn is th.nn.ReLU else 0
-    optimizer = th.optim.AdamW(policy.parameters(), rate, weight_decay=decay)
+    optimizer = th.optim.AdamW(cloning_groups(policy), rate, weight_decay=decay)
 
     def action_rows(rows: np.ndarray) -> np.ndarray | None:
         return _last_steps(buffer.follow(rows, lead + 1)) if lead else None

@@ -1,6 +1,7 @@
 """Showing stored episodes to a recurrent policy."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -12,6 +13,11 @@ from sb3_silfd.common.fast.trainer import play
 from sb3_silfd.common.sequences import Sequences, zero_states
 from sb3_silfd.replay.sil_buffer import CHUNK, SILBuffer
 from sb3_silfd.replay.views import extents, windows
+
+#: The standard deviation of a new LSTM's gates on standardised inputs
+INPUT_GAIN = 2.0
+#: LSTMs are cloned at this share of the learning rate. At the whole, their feedback saturates the cells within 20 steps.
+RATE_SHARE = 0.1
 
 
 @dataclass
@@ -82,16 +88,32 @@ class Memory:
         return found
 
 
-def spread_time_scales(policy: nn.Module, longest: int) -> None:
-    """
-    Set the gates' biases in a new policy's LSTMs, if it has any, so that their units forget over 1 to ``longest`` steps.
+def _lstms(policy: nn.Module) -> list[nn.LSTM]:
+    both = (policy.lstm_actor, policy.lstm_critic) if isinstance(policy, RecurrentActorCriticPolicy) else ()
+    return [lstm for lstm in both if isinstance(lstm, nn.LSTM)]
 
-    With torch's biases a unit keeps half of its state at each step, and no gradient reaches a cue 50 steps back.
+
+def initialize_memory(policy: nn.Module, longest: int) -> None:
     """
-    for lstm in (policy.lstm_actor, policy.lstm_critic) if isinstance(policy, RecurrentActorCriticPolicy) else ():
-        if isinstance(lstm, nn.LSTM) and lstm.bias:
-            log_scales = th.linspace(0, np.log(longest), lstm.hidden_size)
-            for layer in range(lstm.num_layers):
-                input_gate, forget_gate, *_ = getattr(lstm, f"bias_ih_l{layer}").detach().chunk(4)
-                forget_gate.copy_(log_scales)
-                input_gate.copy_(-log_scales)
+    Initialise a new policy's LSTMs, if it has any, so that their units forget over 1 to ``longest`` steps.
+
+    With torch's weights a unit keeps half of its state at each step, and no gradient reaches a cue 50 steps back.
+    """
+    for lstm in _lstms(policy):
+        log_scales = th.linspace(0, np.log(longest), lstm.hidden_size)
+        for name, weights in lstm.named_parameters():
+            if name.startswith("weight_ih"):
+                nn.init.normal_(weights, std=INPUT_GAIN / np.sqrt(weights.shape[1]))
+            elif name.startswith("bias"):
+                input_gate, forget_gate, *_ = weights.detach().zero_().chunk(4)
+                if name.startswith("bias_ih"):
+                    # A unit that sums T inputs takes 1 / sqrt(T) of each, so all units' states are about as large.
+                    forget_gate.copy_(log_scales)
+                    input_gate.copy_(-log_scales / 2)
+
+
+def cloning_groups(policy: nn.Module) -> list[dict[str, Any]]:
+    """The policy's parameters as an optimizer's groups, with a ``rate_share`` (see ``PolicyTrainer``) for those of LSTMs."""
+    slow = {weights: None for lstm in _lstms(policy) for weights in lstm.parameters()}
+    others = {"params": [weights for weights in policy.parameters() if weights not in slow]}
+    return [others, {"params": list(slow), "rate_share": RATE_SHARE}] if slow else [others]

@@ -23,7 +23,7 @@ from sb3_silfd.replay.demos import DemoStore, FittedDemos
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil import sac
 from sb3_silfd.sil.config import make_config
-from sb3_silfd.sil.memory import spread_time_scales
+from sb3_silfd.sil.memory import initialize_memory
 from sb3_silfd.sil.race import Stopped
 from sb3_silfd.sil.report import DemoReport
 from sb3_silfd.sil.self_imitation import SelfImitation
@@ -106,7 +106,7 @@ class SIL(OnBase):
             self._fit_to_task(given=set(kwargs))
         self._setup_model()
         if config.fit_to_task:
-            spread_time_scales(self.policy, config.window)
+            initialize_memory(self.policy, config.window)
         if self.uses_demos or demos is not None:
             self.set_demos(demos, allow_pickle)
         if config.scale_actions:

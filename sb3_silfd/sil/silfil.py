@@ -21,7 +21,7 @@ from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil import sac
 from sb3_silfd.sil.candidates import candidates
 from sb3_silfd.sil.cloning import clone, new_policy
-from sb3_silfd.sil.memory import spread_time_scales
+from sb3_silfd.sil.memory import initialize_memory
 from sb3_silfd.sil.race import Stopped
 from sb3_silfd.sil.rollouts import Search, imitator_driver
 from sb3_silfd.sil.sil import SIL
@@ -123,7 +123,7 @@ class SILfIL(SIL):
         kwargs = with_standardizer(self.policy_class, self.policy_kwargs, view)
         policy, units = new_policy(self, kwargs), Units().with_actions(self.policy, demos.take("action", demos.steps()))
         units.to_env(policy)
-        spread_time_scales(policy, sil.config.window)
+        initialize_memory(policy, sil.config.window)
         fit_standardizers(policy, demos, view)
         config, n_steps = replace(sil.config, clipped_likelihood=True), self._total_timesteps - self.num_timesteps
         start = WarmStart(self, SILBuffer(1, demos), config, units, sil.rng, sil.counted(self._show_step), n_steps)

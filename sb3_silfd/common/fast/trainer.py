@@ -9,7 +9,7 @@ import torch as th
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.utils import obs_as_tensor, update_learning_rate
+from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_silfd.common.fast.distributions import UNBOUNDED, as_bounds
 from sb3_silfd.common.fast.network import Batch
@@ -41,11 +41,13 @@ class PolicyTrainer:
 
     @property
     def learning_rate(self) -> float:
+        """When it is set, a group of parameters that has a ``rate_share`` gets that share of it."""
         return self.optimizer.param_groups[0]["lr"]
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
-        update_learning_rate(self.optimizer, rate)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group.get("rate_share", 1)
 
     def evaluate(
         self,
