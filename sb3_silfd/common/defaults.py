@@ -12,6 +12,8 @@ from torch import nn
 
 #: Hidden layers have about this many units for each input and action, as a power of two between the next two
 UNITS_PER_VALUE, MIN_WIDTH, MAX_WIDTH = 4, 64, 256
+#: Without a CNN, a recurrent policy's LSTMs have this many units, and the layers after them at most this many
+LSTM_SIZE, MAX_RECURRENT_WIDTH = 64, 128
 
 PPO_FAMILY = (PPO, MaskablePPO, RecurrentPPO)
 
@@ -25,6 +27,8 @@ def task_settings(model: OnPolicyAlgorithm) -> dict[str, Any]:
     settings: dict[str, Any] = {"policy_kwargs": {}}
     size = get_flattened_obs_dim(model.observation_space) + spaces.flatdim(model.action_space)
     width = int(np.clip(2 ** int(np.log2(UNITS_PER_VALUE * size)), MIN_WIDTH, MAX_WIDTH))
+    if isinstance(model, RecurrentPPO):
+        width = min(width, MAX_RECURRENT_WIDTH)
     is_large = width > MIN_WIDTH and not _has_own_extractor(model)
     if is_large and "net_arch" not in model.policy_kwargs:
         network = {"net_arch": [width, width], "activation_fn": nn.ReLU}
@@ -34,8 +38,9 @@ def task_settings(model: OnPolicyAlgorithm) -> dict[str, Any]:
         settings |= {"batch_size": 256, "n_epochs": 5, "gae_lambda": 0.85}
     if isinstance(model, RecurrentPPO):
         # Its own rollouts and minibatches of 128 steps are too short to span a long memory.
-        settings |= {"n_steps": max(model.n_steps, 2048 // model.n_envs), "batch_size": 512, "n_epochs": 5}
-        settings["policy_kwargs"]["lstm_hidden_size"] = min(width, 128)
+        settings |= {"n_steps": max(model.n_steps, 2048 // model.n_envs), "batch_size": 256}
+        if "lstm_hidden_size" not in model.policy_kwargs and not _has_own_extractor(model):
+            settings["policy_kwargs"]["lstm_hidden_size"] = LSTM_SIZE
     if isinstance(model, A2C):
         # Five steps of one env give gradients noisy enough to undo a clone.
         settings["n_steps"] = max(model.n_steps, 64 // model.n_envs)

@@ -18,6 +18,8 @@ from sb3_silfd.replay.views import extents, windows
 INPUT_GAIN = 2.0
 #: LSTMs are cloned at this share of the learning rate. At the whole, their feedback saturates the cells within 20 steps.
 RATE_SHARE = 0.1
+#: Memory takes this many gradient steps to form, however few the demonstrations
+MIN_STEPS = 1500
 
 
 @dataclass
@@ -112,8 +114,16 @@ def initialize_memory(policy: nn.Module, longest: int) -> None:
                     input_gate.copy_(-log_scales / 2)
 
 
+def cloning_steps(policy: nn.Module, n_steps: int) -> int:
+    """Gradient steps for cloning ``policy``, where one without memory would take ``n_steps``, each a quarter as costly."""
+    return max(n_steps // 4, MIN_STEPS) if _lstms(policy) else n_steps
+
+
 def cloning_groups(policy: nn.Module) -> list[dict[str, Any]]:
     """The policy's parameters as an optimizer's groups, with a ``rate_share`` (see ``PolicyTrainer``) for those of LSTMs."""
     slow = {weights: None for lstm in _lstms(policy) for weights in lstm.parameters()}
-    others = {"params": [weights for weights in policy.parameters() if weights not in slow]}
-    return [others, {"params": list(slow), "rate_share": RATE_SHARE}] if slow else [others]
+    others = [weights for weights in policy.parameters() if weights not in slow]
+    if not slow:
+        return [{"params": others}]
+    # Decay would undo the time scales, and the weak signal of a cue that is only beginning to be used.
+    return [{"params": others, "weight_decay": 0}, {"params": list(slow), "weight_decay": 0, "rate_share": RATE_SHARE}]

@@ -19,6 +19,7 @@ from sb3_silfd.sil.candidates import Candidate, best_demos, candidates
 from sb3_silfd.sil.cloning import clone, hold_out, new_policy, steps_for
 from sb3_silfd.sil.config import SILConfig
 from sb3_silfd.sil.imitator import Imitator
+from sb3_silfd.sil.memory import cloning_steps
 from sb3_silfd.sil.progress import TIE
 from sb3_silfd.sil.race import Race, differences, race_budget
 
@@ -98,7 +99,7 @@ class WarmStart:
             counts = clone(
                 imitator,
                 lambda n, rows=rows: self.rng.choice(rows, n),  # type: ignore[misc]
-                min(steps_for(len(rows), imitator.batch_size), self.config.warm_start_steps),
+                self._steps_for(len(rows), imitator),
                 n_rows=len(rows),
                 held_out=self.demos.steps_of(held_out),
                 lead=source.lead,
@@ -158,8 +159,10 @@ class WarmStart:
             return np.concatenate([self.rng.choice(trusted, n - n_others), self.rng.choice(others, n_others)])
 
         n_rows = len(trusted) + min(len(others), len(trusted))
-        n_steps = min(steps_for(n_rows, imitator.batch_size), self.config.warm_start_steps)
-        return clone(imitator, draw, n_steps, n_rows=len(trusted) + len(others))
+        return clone(imitator, draw, self._steps_for(n_rows, imitator), n_rows=len(trusted) + len(others))
+
+    def _steps_for(self, n_rows: int, imitator: Imitator) -> int:
+        return min(cloning_steps(imitator.policy, steps_for(n_rows, imitator.batch_size)), self.config.warm_start_steps)
 
     def imitator(self, policy: ActorCriticPolicy) -> Imitator:
         return Imitator(policy, self.buffer, self.view, self.config, self.units, self.model.gamma)

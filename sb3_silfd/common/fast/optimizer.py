@@ -13,6 +13,8 @@ from sb3_silfd.common.fast.products import kernel
 _ADAM_AVERAGES = ("exp_avg", "exp_avg_sq")
 _AVERAGES = {th.optim.Adam: _ADAM_AVERAGES, th.optim.AdamW: _ADAM_AVERAGES, th.optim.RMSprop: ("square_avg",)}
 _OPTIONS_WITHOUT_KERNEL = ("amsgrad", "maximize", "momentum", "centered", "capturable", "differentiable")
+# What may differ between groups of parameters
+_PER_GROUP = dict.fromkeys(("params", "lr", "rate_share"))
 # The averages of a dead unit would decay to subnormal numbers, at which some CPUs are very slow
 _ZERO, _NEGLIGIBLE = np.float32(0), np.float32(1e-30)
 _SUMMED_AT_ONCE = 1024
@@ -137,7 +139,7 @@ class FlatStepper:
         optimizer, (first, *others) = self.optimizer, self.optimizer.param_groups
         return (
             bool(self._states)
-            and all({**group, "params": None, "lr": None} == {**first, "params": None, "lr": None} for group in others)
+            and all({**group, **_PER_GROUP} == {**first, **_PER_GROUP} for group in others)
             and not any(map(first.get, _OPTIONS_WITHOUT_KERNEL))
             # A learning rate scheduler from torch puts its own `step` on the instance
             and not ("step" in vars(optimizer) or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
