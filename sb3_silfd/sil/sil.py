@@ -105,10 +105,10 @@ class SIL(OnBase):
         if config.fit_to_task:
             self._fit_to_task(given=set(kwargs))
         self._setup_model()
-        if config.fit_to_task:
-            initialize_memory(self.policy, config.window)
         if self.uses_demos or demos is not None:
             self.set_demos(demos, allow_pickle)
+        if config.fit_to_task:
+            initialize_memory(self.policy, config.window, self.demo_store, EnvView(self.env))
         if config.scale_actions:
             self._scale_actions()
 

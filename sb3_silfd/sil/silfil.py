@@ -123,8 +123,8 @@ class SILfIL(SIL):
         kwargs = with_standardizer(self.policy_class, self.policy_kwargs, view)
         policy, units = new_policy(self, kwargs), Units().with_actions(self.policy, demos.take("action", demos.steps()))
         units.to_env(policy)
-        initialize_memory(policy, sil.config.window)
         fit_standardizers(policy, demos, view)
+        initialize_memory(policy, sil.config.window, demos, view)
         config, n_steps = replace(sil.config, clipped_likelihood=True), self._total_timesteps - self.num_timesteps
         start = WarmStart(self, SILBuffer(1, demos), config, units, sil.rng, sil.counted(self._show_step), n_steps)
         rows = demos.steps_of(~demos.info["trusted"])
