@@ -125,7 +125,7 @@ def initialize_memory(policy: ActorCriticPolicy, longest: int, demos: DemoStore,
 
 def _whitening(policy: ActorCriticPolicy, demos: DemoStore, view: EnvView) -> th.Tensor | None:
     """
-    A matrix that makes the demonstrations' features vary alike in all directions, if they are fixed and there are not too many.
+    A matrix that makes the demonstrations' features vary alike in all directions, unless they are learned or too many.
 
     A cue is rare, so it varies little, and would be lost among the other inputs.
     """
