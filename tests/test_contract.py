@@ -38,6 +38,7 @@ SETTINGS = {
     "DDPGfD": OFF_POLICY,
     "RLPD": {"buffer_size": 200, "batch_size": 8, "learning_starts": 8, "train_freq": 8, "gradient_steps": 2, "n_critics": 3},
     **ON_SAC,
+    "SILfD_lstm": SIL,
 }
 OFFLINE = {"BC", "DecisionTransformer"}
 BUILT_ON_IMITATION = {"BC", "BCSIL", "POfD"}
@@ -52,7 +53,7 @@ def each(*, but=()):
 
 
 def class_of(name):
-    return getattr(sb3_silfd, name.removesuffix("_sac"))
+    return getattr(sb3_silfd, name.partition("_")[0])
 
 
 def make_env(name, obs="vector"):
@@ -67,7 +68,10 @@ def build(name, task=None, env=None, seed=0, **kwargs):
         network["features_extractor_kwargs"] = {"features_dim" if task.policy == "CnnPolicy" else "cnn_output_dim": 4}
     if name != "SIL" and "demos" not in kwargs:
         kwargs["demos"] = task.demos()
-    return class_of(name)(task.policy, env or task, seed=seed, policy_kwargs=network, **SETTINGS[name], **kwargs)
+    policy = task.policy
+    if name.endswith("_lstm"):
+        policy, network["lstm_hidden_size"] = policy.replace("Policy", "LstmPolicy"), 8
+    return class_of(name)(policy, env or task, seed=seed, policy_kwargs=network, **SETTINGS[name], **kwargs)
 
 
 def steps(name):
@@ -86,9 +90,8 @@ def assert_updates_weights(name, model, **kwargs):
 
 def test_every_algorithm_is_covered():
     exported = {name: getattr(sb3_silfd, name) for name in sb3_silfd.__all__}
-    assert {name for name, value in exported.items() if DemoAlgorithm in getattr(value, "__mro__", ())} == set(SETTINGS) - set(
-        ON_SAC
-    )
+    algorithms = {value for value in exported.values() if DemoAlgorithm in getattr(value, "__mro__", ())}
+    assert algorithms == set(map(class_of, SETTINGS))
 
 
 @each()

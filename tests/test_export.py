@@ -82,6 +82,9 @@ CASES = {
         policy_kwargs={"n_lstm_layers": 2, "lstm_hidden_size": 8, "squash_output": True},
         seed=0,
     ),
+    "lstm on a dict": lambda: with_demos(
+        SILfD, "MultiInputLstmPolicy", noise(MIXED, spaces.Discrete(4)), n_steps=8, policy_kwargs={"lstm_hidden_size": 8}
+    ),
     "transformer": lambda: with_demos(
         DecisionTransformer,
         "MlpPolicy",

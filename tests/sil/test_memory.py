@@ -10,8 +10,9 @@ import torch as th
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_silfd import BCSIL, SIL, Demonstrations, POfD, SILCallback, SILfD
+from sb3_silfd import BCSIL, SIL, Demonstrations, POfD, SILCallback, SILfD, SILfIL, evaluate
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.sequences import as_rnn_states, zero_states
 from sb3_silfd.common.units import Units
@@ -21,6 +22,7 @@ from sb3_silfd.replay.sil_buffer import CHUNK
 from sb3_silfd.replay.views import extents
 from sb3_silfd.sil import memory
 from sb3_silfd.sil.imitator import Imitator
+from tests.cue_env import Cue
 
 CORRIDOR = "SILfD/Corridor10-v0"
 SMALL = {"policy_kwargs": {"lstm_hidden_size": 16}, "n_steps": 64, "batch_size": 32, "n_epochs": 2, "seed": 0}
@@ -150,6 +152,52 @@ def test_learns_on_episodes_of_any_length(length):
     model = SILfD("MlpLstmPolicy", env, demos, sil_kwargs=sil_kwargs, **SMALL).learn(512)
     assert model.predict(env.reset()[0], deterministic=True)[0] == 1
     assert model.logger.name_to_value["sil/demo_share"] > 0
+
+
+def test_the_cue_is_remembered_by_everything_that_acts(tmp_path):
+    model = SILfD("MlpLstmPolicy", make_vec_env(CORRIDOR, 2), load_demos(CORRIDOR), **SMALL).learn(2500)
+    assert isinstance(model, RecurrentPPO)
+    model.save(tmp_path / "model.zip")
+    result = evaluate({"model": model, "file": tmp_path / "model.zip"}, make_vec_env(CORRIDOR, 3), n_episodes=20)
+    assert result["model"].returns.all() and result["file"].returns.all()
+    assert Demonstrations.record(CORRIDOR, tmp_path / "model.zip", n_episodes=20, seed=0).returns.all()
+
+    # Two cues side by side, and then the second env starts again with the other one
+    left, right, end = np.eye(3, dtype=np.float32)
+    _, state = model.predict(np.array([right, right]))
+    _, state = model.predict(np.array([0 * left, left]), state, np.array([False, True]))
+    for _ in range(10):
+        _, state = model.predict(np.zeros((2, 3), np.float32), state)
+    assert model.predict(np.array([end, end]), state, deterministic=True)[0].tolist() == [1, 0]
+
+
+def test_silfil_clones_a_memory_without_rewards():
+    demos = load_demos(CORRIDOR, 30, 0).without_rewards()
+    model = SILfIL("MlpLstmPolicy", CORRIDOR, demos, bc_steps=300, **SMALL).learn(2500)
+    assert evaluate({"model": model}, CORRIDOR, n_episodes=20)["model"].returns.all()
+
+
+def test_added_corrections_change_what_the_memory_is_used_for():
+    demos = load_demos(CORRIDOR, 10, 0)
+    model = SILfD("MlpLstmPolicy", CORRIDOR, demos, sil_kwargs={"race": False}, **SMALL).learn(64)
+    assert Demonstrations.record(CORRIDOR, model, n_episodes=20, seed=0).returns.all()
+    contrary = [replace(each, actions=np.append(each.actions[:-1], 1 - each.actions[-1]), rewards=None) for each in demos]
+    model.add_demos(demos.with_episodes(contrary), trusted=True)
+    model.learn(64, reset_num_timesteps=False)
+    assert not Demonstrations.record(CORRIDOR, model, n_episodes=20, seed=0).returns.any()
+
+
+@pytest.mark.parametrize("obs", ["image", "dict"])
+@pytest.mark.parametrize("algorithm", [SIL, SILfIL])
+def test_every_lstm_policy_is_imitated_into(algorithm, obs):
+    """SILfD has the contract's tests."""
+    task, size = Cue(obs), {"features_dim" if obs == "image" else "cnn_output_dim": 4}
+    kwargs = {**SMALL, "policy_kwargs": {"lstm_hidden_size": 8, "features_extractor_kwargs": size}}
+    if algorithm is SILfIL:
+        kwargs |= {"demos": task.demos().without_rewards(), "bc_steps": 2}
+    sil_kwargs = {"fade": False, "warm_start_steps": 2}
+    model = algorithm(task.policy.replace("Policy", "LstmPolicy"), task, sil_kwargs=sil_kwargs, **kwargs).learn(256)
+    assert model.logger.name_to_value["sil/mean_advantage"] > 0
 
 
 def test_plain_sil_and_the_callback_imitate():

@@ -67,6 +67,13 @@ def test_masks_reach_evaluation_and_enjoy(cli, demo_file, quick, algo, base):
     assert "Mean reward: 5.00" in cli(f"enjoy --algo {algo} --env {env} --no-render -n 10").out
 
 
+def test_memory_reaches_evaluation_and_enjoy(cli):
+    env = "--env SILfD/Corridor10-v0"
+    trained = cli(f"train {env} -n 2500 --seed 0 -params base:recurrent_ppo policy_kwargs:'dict(lstm_hidden_size=16)'")
+    assert trained.out.splitlines()[-1].startswith("Deterministic return: 1 ")
+    assert "Mean reward: 1.00" in cli(f"enjoy {env} --no-render -n 240").out
+
+
 def test_ctrl_c_saves_and_the_run_resumes_without_its_demo_file(cli, demo_file, quick):
     interrupt = "callback:\"{'zoo_envs.Interrupt': dict(at=40)}\""
     params = f"{quick['silfd, no warm start']} normalize:true {interrupt}"
