@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from sb3_contrib import RecurrentPPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
@@ -93,7 +94,7 @@ def _from_scratch(algorithm: Callable[..., Any], policy: str, task: Any, n_envs:
     def run(steps: int, seed: int) -> int:
         env = make_vec_env(task, n_envs) if n_envs > 1 else task if isinstance(task, str) else task()
         model = algorithm(policy, env, seed=seed, device="cpu", **deepcopy(settings)).learn(steps)
-        if not isinstance(model, PPO | A2C):
+        if not isinstance(model, PPO | A2C | RecurrentPPO):
             return model.num_timesteps
         # The warm start's trial episodes lead to no update, so counting their steps would flatter us
         return model._n_updates * model.n_steps * n_envs // settings.get("n_epochs", 1)
@@ -141,6 +142,13 @@ def a2c(task: str) -> tuple[Run, Run]:
     settings = {"n_steps": 5, "learning_rate": 7e-4, "policy_kwargs": {"net_arch": [64, 64], "activation_fn": nn.Tanh}}
     ours = partial(SILfD, demos=_demos(task), base="a2c")
     return _from_scratch(ours, "MlpPolicy", task, 1, **settings), _from_scratch(A2C, "MlpPolicy", task, 1, **settings)
+
+
+def lstm(task: str) -> tuple[Run, Run]:
+    settings = _ppo_settings(1, 64) | {"batch_size": 256}
+    settings["policy_kwargs"]["lstm_hidden_size"] = 64
+    ours, policy = partial(SILfD, demos=_demos(task)), "MlpLstmPolicy"
+    return _from_scratch(ours, policy, task, 1, **settings), _from_scratch(RecurrentPPO, policy, task, 1, **settings)
 
 
 def many_demos() -> tuple[Run, Run]:
@@ -238,6 +246,7 @@ RACES = [
     Race("SILfD, Pendulum, 16 envs, 256x256", "SBX PPO", partial(ppo, PENDULUM, 16, 256, sbx=True), 262_144, 16_384),
     Race("SILfD, 84x84 images, 4 envs, CNN", "SB3 PPO", partial(ppo, ReachEnv, 4), 8192, 768),
     Race("SILfD on A2C, CartPole, 1 env, 64x64", "SB3 A2C", partial(a2c, "CartPole-v1"), 16_000, 2000),
+    Race("SILfD with LSTMs, Pendulum, 1 env, 64 units", "sb3-contrib RecurrentPPO", partial(lstm, PENDULUM), 49_152, 4096),
     Race(
         "`FastOnPolicy` alone, Pendulum, 16 envs, 256x256",
         "SBX PPO",
