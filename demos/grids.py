@@ -70,3 +70,11 @@ def planned_and_random(env_id: str, n_each: int = 50, seed: int = 0) -> Demonstr
         return plan_memory(world, has_seen_cue)
 
     return Demonstrations.record(env, act, n_each, seed) + Demonstrations.record(env, lambda _: rng.integers(7), n_each)
+
+
+class Success(gym.Wrapper):
+    """Reports ``is_success``. MiniGrid pays for nothing else."""
+
+    def step(self, action: Any) -> Any:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return obs, reward, terminated, truncated, {**info, "is_success": reward > 0}
