@@ -14,7 +14,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_silfd.acting.env_view import EnvView
-from sb3_silfd.common.imitation_adapter import BC_BATCH_SIZE, BC_LEARNING_RATE, Cloner, Policy, action_units, require_imitation
+from sb3_silfd.common.imitation_adapter import BC_BATCH_SIZE, BC_LEARNING_RATE, Cloner, action_units, require_imitation
+from sb3_silfd.common.likelihood import ActorCritic
 from sb3_silfd.common.offline import OfflineAlgorithm, Update
 from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.replay.samplers import DemoSampler
@@ -40,7 +41,7 @@ class BC(OfflineAlgorithm):
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = PPO.policy_aliases
     requires_rewards = False
-    policy: Policy
+    policy: ActorCritic
 
     def __init__(
         self,

@@ -9,21 +9,17 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
 from torch import nn
 
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.fast import fused_updates
-from sb3_silfd.common.likelihood import evaluate_executed_actions
+from sb3_silfd.common.likelihood import ActorCritic, evaluate_executed_actions
 from sb3_silfd.common.units import Units
 from sb3_silfd.replay.demos import DemoStore
 from sb3_silfd.replay.samplers import DemoSampler
-
-Policy = ActorCriticPolicy | MaskableActorCriticPolicy
 
 BC_STEPS = 2000
 BC_BATCH_SIZE = 256
@@ -46,7 +42,7 @@ def require_imitation(submodule: str = "algorithms.bc") -> ModuleType:
         ) from error
 
 
-def action_units(policy: Policy, demos: DemoStore) -> Units:
+def action_units(policy: ActorCritic, demos: DemoStore) -> Units:
     """The units in which ``policy`` is cloned: Box actions range from -1 to 1."""
     return Units().with_actions(policy, demos.take("action", demos.steps()))  # type: ignore[arg-type]
 
@@ -58,7 +54,7 @@ class _Student(nn.Module):
     The trainer passes on observations and actions only, so each batch's masks wait here for it to be evaluated.
     """
 
-    def __init__(self, policy: Policy, sampler: DemoSampler, view: EnvView, batch_size: int, has_l2: bool):
+    def __init__(self, policy: ActorCritic, sampler: DemoSampler, view: EnvView, batch_size: int, has_l2: bool):
         super().__init__()
         self.has_l2 = has_l2
         self.policy, self.sampler, self.view, self.batch_size = policy, sampler, view, batch_size
@@ -104,7 +100,7 @@ class Cloner:
 
     def __init__(
         self,
-        policy: Policy,
+        policy: ActorCritic,
         optimizer: th.optim.Optimizer,
         sampler: DemoSampler,
         view: EnvView,
@@ -146,7 +142,7 @@ class Cloner:
         return {name: self._logger.name_to_value[f"bc/{name}"] for name in ("loss", "neglogp", "entropy", "prob_true_act")}
 
 
-def clone(policy: Policy, demos: DemoStore, view: EnvView, gradient_steps: int) -> None:
+def clone(policy: ActorCritic, demos: DemoStore, view: EnvView, gradient_steps: int) -> None:
     """Train ``policy`` in place as ``BC`` does by default, and leave its own optimizer untouched."""
     optimizer = th.optim.Adam(policy.parameters(), BC_LEARNING_RATE(1.0), eps=1e-5)
     rates = (BC_LEARNING_RATE(1 - step / gradient_steps) for step in range(1, gradient_steps + 1))

@@ -1,9 +1,14 @@
 """How likely a policy is to take an action, as the env received it."""
 
+from typing import cast
+
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
+
+ActorCritic = ActorCriticPolicy | MaskableActorCriticPolicy
 
 # Squashed actions are kept this far from the bounds, where their log-density has no limit.
 SQUASH_MARGIN = 1e-2
@@ -28,7 +33,7 @@ def clipped_gaussian_log_prob(
 
 
 def evaluate_executed_actions(
-    policy: ActorCriticPolicy,
+    policy: ActorCritic,
     obs: PyTorchObs,
     actions: th.Tensor,
     action_masks: th.Tensor | None = None,
@@ -38,7 +43,6 @@ def evaluate_executed_actions(
     """
     ``policy.evaluate_actions`` for actions in the env's units: after clipping or unsquashing.
 
-    :param policy: An actor-critic policy of SB3, or a maskable one
     :param actions: Shape (B, *action_space.shape)
     :param clipped: Use ``clipped_gaussian_log_prob`` for Box actions, and not the plain density
     :param space: The actions' space, where the policy is trained in other units than its own
@@ -52,21 +56,21 @@ def evaluate_executed_actions(
         low, high = _bounds(space, actions)
         actions = (2 * (actions - low) / (high - low) - 1).clamp(SQUASH_MARGIN - 1, 1 - SQUASH_MARGIN)
     if isinstance(space, spaces.Box) and clipped and not policy.squash_output:
-        values, log_prob, entropy = _evaluate_clipped(policy, obs, actions, space)
+        values, log_prob, entropy = _evaluate_clipped(cast(ActorCriticPolicy, policy), obs, actions, space)
     else:
         masks = {} if action_masks is None else {"action_masks": action_masks}
-        values, log_prob, entropy = policy.evaluate_actions(obs, actions, **masks)
+        values, log_prob, entropy = policy.evaluate_actions(obs, actions, **masks)  # type: ignore[arg-type]
     return values.flatten(), log_prob, -log_prob if entropy is None else entropy
 
 
 def _evaluate_clipped(
     policy: ActorCriticPolicy, obs: PyTorchObs, actions: th.Tensor, space: spaces.Box
-) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-    if hasattr(policy, "evaluate_clipped_actions") and (fused := policy.evaluate_clipped_actions(obs, actions, space)):
+) -> tuple[th.Tensor, th.Tensor, th.Tensor | None]:
+    if (evaluate := getattr(policy, "evaluate_clipped_actions", None)) and (fused := evaluate(obs, actions, space)):
         return fused
     # This leaves the distribution in `action_dist`, and a shared extractor runs only once.
     values, _, entropy = policy.evaluate_actions(obs, actions)
-    gaussian = policy.action_dist.distribution
+    gaussian = cast(th.distributions.Normal, policy.action_dist.distribution)
     log_probs = clipped_gaussian_log_prob(gaussian.loc, gaussian.scale, actions, *_bounds(space, actions))
     return values, log_probs.sum(1), entropy
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.distributions import DiagGaussianDistribution
-from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import nn
+
+from sb3_silfd.common.likelihood import ActorCritic
 
 #: The largest return comes out at about this many units
 LARGEST_VALUE = 4.0
@@ -23,7 +24,7 @@ def value_unit(largest_return: float) -> float:
     return float(2.0 ** np.round(np.log2(largest_return / LARGEST_VALUE))) if largest_return > 0 else 1.0
 
 
-def has_action_noise(policy: ActorCriticPolicy) -> bool:
+def has_action_noise(policy: ActorCritic) -> bool:
     """Whether the policy adds Gaussian noise to Box actions, with a ``log_std`` for each."""
     return isinstance(policy.action_dist, DiagGaussianDistribution)
 
@@ -37,7 +38,7 @@ class Units(NamedTuple):
     center: np.ndarray | None = None
     radius: np.ndarray | None = None
 
-    def with_actions(self, policy: ActorCriticPolicy, demonstrated: np.ndarray) -> "Units":
+    def with_actions(self, policy: ActorCritic, demonstrated: np.ndarray) -> "Units":
         """These units, with the bounds of the actions at ±1. Where one is missing, the ``demonstrated`` range stands in."""
         space = policy.action_space
         if not isinstance(space, spaces.Box) or not has_action_noise(policy):
@@ -45,7 +46,7 @@ class Units(NamedTuple):
         low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
         shown = demonstrated.reshape(-1, len(low)) if len(demonstrated) else np.zeros((1, len(low)))
         low, high = np.where(low < -UNBOUNDED, shown.min(0), low), np.where(high > UNBOUNDED, shown.max(0), high)
-        center, radius = np.float32([(low + high) / 2, np.where(high > low, (high - low) / 2, 1)])  # type: ignore[misc, arg-type]
+        center, radius = np.array([(low + high) / 2, np.where(high > low, (high - low) / 2, 1)], np.float32)
         return Units(self.value, center, radius) if center.any() or (radius != 1).any() else Units(self.value)
 
     def actions(self, actions: np.ndarray) -> np.ndarray:
@@ -62,12 +63,12 @@ class Units(NamedTuple):
             buffer.actions[:] = (buffer.actions - self.center) / self.radius
             buffer.log_probs += np.log(self.radius).sum()
 
-    def to_env(self, policy: ActorCriticPolicy) -> None:
+    def to_env(self, policy: ActorCritic) -> None:
         """Make a policy whose outputs count in these units count in the env's."""
         _transform(policy, self.value, self.radius, self.center)
 
     @contextmanager
-    def applied(self, policy: ActorCriticPolicy) -> Iterator[None]:
+    def applied(self, policy: ActorCritic) -> Iterator[None]:
         """Within the block, the policy's values and actions count in these units."""
         if self.center is None or self.radius is None:
             _transform(policy, 1 / self.value, None, None)
@@ -79,14 +80,14 @@ class Units(NamedTuple):
             self.to_env(policy)
 
 
-def _transform(policy: ActorCriticPolicy, value_factor: float, factors: np.ndarray | None, shifts: np.ndarray | None) -> None:
+def _transform(policy: ActorCritic, value_factor: float, factors: np.ndarray | None, shifts: np.ndarray | None) -> None:
     """Turn the values ``v`` into ``value_factor * v``, and the actions ``a`` into ``factors * a + shifts``."""
     if value_factor != 1:
         policy.value_net.weight.detach().mul_(value_factor)
         policy.value_net.bias.detach().mul_(value_factor)
     if factors is not None:
-        head: nn.Linear = policy.action_net
+        head = cast(nn.Linear, policy.action_net)
         scale, shift = (th.as_tensor(array, device=policy.device) for array in (factors, shifts))
         head.weight.detach().mul_(scale[:, None])
         head.bias.detach().mul_(scale).add_(shift)
-        policy.log_std.detach().add_(scale.log())
+        cast(th.Tensor, policy.log_std).detach().add_(scale.log())

@@ -99,7 +99,7 @@ class DDPGfD(GuidedAlgorithm, ActorCriticAlgorithm, DDPG):
             **kwargs,
         )
         self.pretrain_steps = pretrain_steps
-        self.teachers = teachers
+        self.teachers = open_teachers(teachers, self.device)
         self.n_teacher_episodes = n_teacher_episodes
         self.teacher_prob = teacher_prob
         self.bc_weight = bc_weight
@@ -112,7 +112,6 @@ class DDPGfD(GuidedAlgorithm, ActorCriticAlgorithm, DDPG):
 
         if _init_setup_model:
             self._check_numbers("n_teacher_episodes", kind=int)
-            self.teachers = open_teachers(teachers, self.device)
             self._recorded_demos = demos is None and bool(self.teachers) and self.n_teacher_episodes > 0
             has_demos = demos is not None or self._recorded_demos
             self._choose_policy_defaults(has_demos)

@@ -78,7 +78,7 @@ def clone(
     # The agent's rows, which come after the demonstrations', all get the last target.
     targets = np.append(buffer.demo_targets(imitator.critic) / imitator.units.value if critic else [], np.nan)
     counts, best, best_weights = np.zeros(len(buffer.demos.info) + 1, np.int64), -np.inf, None
-    rate = LEARNING_RATE / np.sqrt(max(policy.action_net.in_features / 64, 1))
+    rate = LEARNING_RATE / np.sqrt(max(policy.mlp_extractor.latent_dim_pi / 64, 1))
     decay = min(FEW_STEPS / n_rows, 1) if policy.activation_fn is th.nn.ReLU else 0
     optimizer = th.optim.AdamW(cloning_groups(policy), rate, weight_decay=decay)
 

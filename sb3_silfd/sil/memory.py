@@ -120,7 +120,8 @@ def initialize_memory(policy: ActorCriticPolicy, longest: int, demos: DemoStore,
                     forget_gate.copy_(log_scales)
                     input_gate.copy_(-log_scales / 2)
         if whitening is not None:
-            lstm.weight_ih_l0.detach().copy_(lstm.weight_ih_l0.detach() @ whitening)
+            first = lstm.get_parameter("weight_ih_l0").detach()
+            first.copy_(first @ whitening)
 
 
 def _whitening(policy: ActorCriticPolicy, demos: DemoStore, view: EnvView) -> th.Tensor | None:

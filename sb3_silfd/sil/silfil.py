@@ -2,14 +2,14 @@
 
 import os
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_silfd.acting.driver import PolicyDriver, PolicySource, open_policy
+from sb3_silfd.acting.driver import Policy, PolicyDriver, PolicySource, open_policy
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.rollout import roll_out
 from sb3_silfd.common.standardize import fit_standardizers, with_standardizer
@@ -64,7 +64,7 @@ class SILfIL(SIL):
         max_rollout_steps: int = 100_000,
         **kwargs: Any,
     ):
-        self.il_policy = il_policy
+        self.il_policy = cast(Policy | None, il_policy)  # `_setup_model` opens it
         self.bc_steps = as_number("bc_steps", bc_steps, int, least=1)
         self.max_rollout_steps = as_number("max_rollout_steps", max_rollout_steps, int, least=1)
         # The checksum of the demonstrations whose clone was last rolled out
@@ -89,7 +89,7 @@ class SILfIL(SIL):
         if demos.trusted:
             self._attached().buffer.demos.add(demos)
         else:
-            self._search = Search(np.count_nonzero(~self.demo_store.info["trusted"]))
+            self._search = Search(int(np.count_nonzero(~self.demo_store.info["trusted"])))
 
     def _lacks_demos(self) -> bool:
         return self._search is None and not self.replay_buffer.demos if self.replay_buffer is not None else True

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,7 +99,7 @@ class WarmStart:
             rows = self.demos.steps_of(source.chosen & ~held_out)
             counts = clone(
                 imitator,
-                lambda n, rows=rows: self.rng.choice(rows, n),  # type: ignore[misc]
+                partial(self.rng.choice, rows),  # type: ignore[arg-type]
                 self._steps_for(len(rows), imitator),
                 n_rows=len(rows),
                 held_out=self.demos.steps_of(held_out),

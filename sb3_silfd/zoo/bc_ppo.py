@@ -64,6 +64,7 @@ class BCThenPPO(PPO):
         self.policy_kwargs = {key: value for key, value in clone.policy_kwargs.items() if key != "use_sde"}
         self._setup_model()
         self.policy.load_state_dict(clone.policy.state_dict())
+        assert self.env is not None
         EnvView(self.env).hold_statistics()
         if has_action_noise(self.policy):
             # The clone's own noise is its error on the demonstrations, which says nothing of how far to explore.

@@ -94,7 +94,7 @@ def parse_yaml(text: str | bytes, name: str, named: Collection[str] = ()) -> Any
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         # As a repr, the text shows what the eye misses, such as a no-break space
         mark = error.context_mark or error.problem_mark
-        rest = re.split("[\r\n\0]", mark.buffer[mark.pointer : mark.pointer + 30])[0] if mark and mark.buffer else ""
+        rest = re.split("[\r\n\0]", mark.buffer[mark.pointer :][:30])[0] if mark and mark.buffer else ""
         near = f", near {rest!r}" if rest else ""
         raise ValueError(f"{name}{line} is not valid YAML: {error.problem}{near}") from error
     except yaml.reader.ReaderError as error:

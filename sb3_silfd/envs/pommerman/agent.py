@@ -54,7 +54,7 @@ class PolicyAgent:
         axes = _AXES[seat if self._four_players else 2 * seat]
         if axes:
             game = game_seen(_mirrored_view(obs, axes))
-        masks = {"action_masks": mask_of(game)} if self.use_masks else {}
+        masks: dict[str, Any] = {"action_masks": mask_of(game)} if self.use_masks else {}
         action, _ = self.model.predict(features_of(game), deterministic=self.deterministic, **masks)
         return int(_mirrored(action, axes))
 
