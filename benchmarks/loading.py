@@ -1,7 +1,7 @@
 """
 Time and peak memory of loading demonstrations with 17-float observations, by layout.
 
-    python -m benchmarks.loading [--steps 1e6] [--episode-steps 1000]
+    python -m benchmarks.loading [--steps 2e5] [--episode-steps 1000]
 
 Each load runs in a fresh process, from a warm file cache, and includes the checks against the env. Peak memory is the
 growth of the resident set, so this runs on Linux only.
@@ -78,7 +78,7 @@ def measure(path: Path, n_steps: int) -> tuple[float, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--steps", type=float, default=1e6)
+    parser.add_argument("--steps", type=float, default=2e5)
     parser.add_argument("--episode-steps", type=int, default=1000)
     args = parser.parse_args()
     arrays, seconds, peaks = flat_arrays(int(args.steps), args.episode_steps), {}, {}
