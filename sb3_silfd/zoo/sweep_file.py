@@ -1,6 +1,7 @@
 """Expanding a sweep file into runs."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -157,6 +158,12 @@ def _option(value: Any, name: str) -> Any:
     return value
 
 
+def _device(value: Any) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value)):
+        raise ValueError(f"device must be auto, cpu, mps, cuda or cuda:N, not {value!r}")
+    return value
+
+
 def _cases(sweep: Mapping[str, Any]) -> Iterator[tuple[str, str, str, str, dict[str, Any]]]:
     """Each method, algorithm, env and demo set, with the settings that the file gives them."""
     shared = as_mapping(sweep.get("hyperparams"), "hyperparams")
@@ -204,10 +211,11 @@ def _expand(sweep: Mapping[str, Any], data: Data, n_timesteps: int | None) -> li
             options = {name: _option(given.pop(name, value), name) for name, value in shared.items()}
             if n_timesteps is not None:
                 given["n_timesteps"] = n_timesteps
+            device = {"device": _device(given.pop("device"))} if "device" in given else {}
             if options.pop("zoo_defaults"):
                 given = with_bundled(algo, env_id, given)
             given.setdefault("n_timesteps", bundled_entry(algo, env_id)["n_timesteps"])
-            settings = with_demo_source(algo, env_id, checked(algo, given))
+            settings = with_demo_source(algo, env_id, checked(algo, given)) | device
         except ValueError as error:
             raise ValueError(f"{method} on {env_id}: {error}") from error
         options["eval_envs"] = min(options["eval_envs"], max(options["eval_episodes"], options["final_episodes"] or 0))

@@ -40,16 +40,21 @@ def execute(run: Run, runs_folder: Path) -> Outcome:
         try:
             th.set_num_threads(1)
             check_env(run.env, run.gym_packages)
+            settings = located(run.settings, run.data.folder)
+            device = settings.pop("device", "auto")
+            if device.startswith("cuda") and not th.cuda.is_available():  # SB3 would take the CPU without a word
+                raise ValueError(f"`device: {device}` needs a GPU, and torch finds none")
             experiment = Experiment.of(
                 run.algo,
                 run.env,
-                located(run.settings, run.data.folder),
+                settings,
                 str(folder),
                 seed=run.seed,
                 eval_freq=-(-run.settings["n_timesteps"] // run.n_evaluations),
                 n_eval_episodes=run.eval_episodes,
                 n_eval_envs=run.eval_envs,
                 verbose=1,
+                device=device,
             )
             experiment.first_evaluation, experiment.clock = 0, time.process_time
             if run.deterministic is not None:

@@ -156,6 +156,7 @@ def test_a_run_is_named_by_what_decides_its_result(demo_file):
         ("  PPO:", "  Baseline:", "Unknown algorithm 'baseline'"),
         ("  PPO:", "  '': {algo: ppo}", "is blank"),
         ("  PPO:", "  PPO: {envs: CartPole-v1}", "CartPole-v1"),
+        ("  PPO:", "  PPO: {device: gpu}", "device must be"),
         ("good: demos.npz", "n_useless: 3", "needs a name"),
         ("good: demos.npz", "good:", "no source"),
     ],
