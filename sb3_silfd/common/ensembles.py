@@ -163,6 +163,11 @@ class MlpPolicy(SACPolicy):
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self.actor.actions(self.actor(observation), deterministic)
 
+    def set_training_mode(self, mode: bool) -> None:
+        # SB3 calls this for each env step, and an ensemble has a hundred modules
+        if not (self.training == self.actor.training == self.critic.training == mode):
+            super().set_training_mode(mode)
+
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {"fixed_std": self.fixed_std, "share_features_extractor": self.share_features_extractor}
         return super()._get_constructor_parameters() | own
