@@ -10,11 +10,12 @@ from pathlib import Path
 from statistics import median
 
 import pandas as pd
+import torch as th
 
-from benchmarks.speed_races import RACES, Race, Run
+from benchmarks.speed_races import GPU_RACES, RACES, Race, Run
 from sb3_silfd.utils.files import atomic_write
 
-RESULTS = Path(__file__).parent / "results" / "speed.csv"
+RESULTS = Path(__file__).parent / "results"
 MAX_ROUNDS = 3
 #: No further round of a row starts after this long
 MAX_SECONDS = 15
@@ -64,16 +65,21 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="only the rows that match this regular expression")
     parser.add_argument("--rerun", action="store_true", help="measure those rows even if they have results")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the length of each run")
-    parser.add_argument("-o", "--output", type=Path, default=RESULTS, help="the results file")
+    parser.add_argument("--gpu", action="store_true", help="the rows that need a GPU, in place of the others")
+    parser.add_argument("-o", "--output", type=Path, help="the results file")
     args = parser.parse_args()
+    if args.gpu and not th.cuda.is_available():
+        parser.error("--gpu needs a GPU, and torch finds none")
+    races = GPU_RACES if args.gpu else RACES
+    args.output = args.output or RESULTS / ("speed_gpu.csv" if args.gpu else "speed.csv")
 
     rows = {row["work"]: row for row in pd.read_csv(args.output).to_dict("records")} if args.output.exists() else {}
-    for race in RACES:
+    for race in races:
         if re.search(args.pattern, race.name) and (args.rerun or race.name not in rows):
             rows[race.name] = row = measure_in_new_process(race, args.scale)
             print(f"{race.name}: {row['steps_per_second']:,.0f} steps/s, {row['speedup']}x {race.baseline}", flush=True)
             with atomic_write(args.output) as file:
-                pd.DataFrame([rows[race.name] for race in RACES if race.name in rows]).to_csv(file, index=False)
+                pd.DataFrame([rows[race.name] for race in races if race.name in rows]).to_csv(file, index=False)
 
 
 if __name__ == "__main__":

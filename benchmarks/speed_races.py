@@ -93,7 +93,7 @@ def _from_scratch(algorithm: Callable[..., Any], policy: str, task: Any, n_envs:
 
     def run(steps: int, seed: int) -> int:
         env = make_vec_env(task, n_envs) if n_envs > 1 else task if isinstance(task, str) else task()
-        model = algorithm(policy, env, seed=seed, device="cpu", **deepcopy(settings)).learn(steps)
+        model = algorithm(policy, env, seed=seed, **deepcopy({"device": "cpu", **settings})).learn(steps)
         if not isinstance(model, PPO | A2C | RecurrentPPO):
             return model.num_timesteps
         # The warm start's trial episodes lead to no update, so counting their steps would flatter us
@@ -129,9 +129,9 @@ def _sbx(name: str, task: str, n_envs: int, policy_kwargs: dict[str, Any], **set
     return _resumed(getattr(sbx, name)("MlpPolicy", make_vec_env(task, n_envs), policy_kwargs=network, seed=0, **settings))
 
 
-def ppo(task: Any, n_envs: int = 1, width: int = 64, sbx: bool = False, imitate: bool = True) -> tuple[Run, Run]:
+def ppo(task: Any, n_envs: int = 1, width: int = 64, sbx: bool = False, imitate: bool = True, **more: Any) -> tuple[Run, Run]:
     policy = {ReachEnv: "CnnPolicy", dict_pendulum: "MultiInputPolicy"}.get(task, "MlpPolicy")
-    settings = _ppo_settings(n_envs, width)
+    settings = _ppo_settings(n_envs, width) | more
     if task is ReachEnv:
         settings |= {"n_steps": 64, "batch_size": 64, "policy_kwargs": {"net_arch": []}}
     ours = _from_scratch(partial(SILfD, demos=_demos(task)) if imitate else FastPPO, policy, task, n_envs, **settings)
@@ -193,6 +193,12 @@ def rlpd() -> tuple[Run, Run]:
     """With one update for each step, both train the actor equally often."""
     network = {"net_arch": [256, 256], "n_critics": 10}
     return _beside_parent(RLPD, SAC, PENDULUM, train_freq=1, batch_size=256, policy_kwargs=network)
+
+
+def devices(task: str, n_envs: int) -> tuple[Run, Run]:
+    ours = partial(SILfD, demos=_demos(task))
+    settings = _ppo_settings(n_envs, 256)
+    return tuple(_from_scratch(ours, "MlpPolicy", task, n_envs, device=device, **settings) for device in ("auto", "cuda"))
 
 
 def cloning() -> tuple[Run, Run]:
@@ -262,4 +268,17 @@ RACES = [
     Race("SILfD, a million demonstrated steps, 512x512", "The same with 10,000", many_demos, 10_000, 10_000),
     Race("SILfD, Pendulum, 8 envs, 256x256, all cores", "SB3 PPO", partial(ppo, PENDULUM, 8, 256), 65_536, 8192, True),
     Race("`sb3-silfd train`, start included, all cores", "`rl_zoo3.train`, PPO", command, 2048, 2048, True),
+]
+GPU_RACES = [
+    Race(
+        "SILfD, 84x84 images, 4 envs, CNN, on the GPU", "SB3 PPO", partial(ppo, ReachEnv, 4, device="cuda"), 8192, 2048, True
+    ),
+    Race(
+        "SILfD, Pendulum, 8 envs, 256x256, on the CPU",
+        "The same on the GPU",
+        partial(devices, PENDULUM, 8),
+        16_384,
+        16_384,
+        True,
+    ),
 ]

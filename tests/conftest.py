@@ -7,6 +7,26 @@ import torch as th
 th.set_num_threads(1)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cuda", action="store_true", help='use the GPU wherever device="auto", and run tests/test_cuda.py')
+
+
+def pytest_configure(config):
+    if not config.getoption("--cuda"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    elif not th.cuda.is_available():
+        raise pytest.UsageError("--cuda needs a GPU, and torch finds none")
+
+
+@pytest.fixture(autouse=True)
+def always_suits_gpu(request):
+    """A patch of its own, which a test can undo."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--cuda"):
+            patch.setattr("sb3_silfd.common.algorithm.DemoAlgorithm.always_suits_gpu", True)
+        yield patch
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Keep recorded demonstrations out of the user's cache."""

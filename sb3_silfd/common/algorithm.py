@@ -9,15 +9,18 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
-from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import get_device
 
 from sb3_silfd.acting.archives import read_attributes, wrapper_notes
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.watch import watch_wrappers
+from sb3_silfd.common.devices import has_encoder
 from sb3_silfd.common.export.writer import export_model
 from sb3_silfd.common.standardize import fit_standardizers
 from sb3_silfd.replay.demos import DemoStore, FittedDemos, fit_demos, step_template
@@ -42,7 +45,20 @@ class DemoAlgorithm(BaseAlgorithm):
     requires_rewards: ClassVar[bool] = True
     #: Whether it has a way to imitate trusted demonstrations whatever they return
     takes_trusted: ClassVar[bool] = True
+    #: Whether ``device="auto"`` takes a GPU even for a policy without a CNN
+    always_suits_gpu: ClassVar[bool] = False
     _demo_store: DemoStore | None = None
+
+    def __init__(self, policy: str | type[BasePolicy], env: GymEnv | str | None, *args: Any, **kwargs: Any):
+        if kwargs.get("device", "auto") == "auto" and env is not None and th.cuda.is_available():
+            env = maybe_make_env(env, kwargs.get("verbose", 0))
+            policy_class = self._get_policy_from_name(policy) if isinstance(policy, str) else policy
+            kwargs["device"] = self._auto_device(policy_class, kwargs.get("policy_kwargs") or {}, env.observation_space)
+        super().__init__(policy, env, *args, **kwargs)
+
+    def _auto_device(self, policy_class: type[BasePolicy], policy_kwargs: dict[str, Any], space: spaces.Space) -> str:
+        """``"cpu"`` where that is faster than a GPU, and else SB3's ``"auto"``."""
+        return "auto" if self.always_suits_gpu or has_encoder(policy_class, policy_kwargs, space) else "cpu"
 
     @property
     def demo_store(self) -> DemoStore:
@@ -142,6 +158,7 @@ class DemoAlgorithm(BaseAlgorithm):
     def save(self, path: ModelPath, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Save as SB3 does, except that a failed or killed save leaves the old file whole."""
         self._archive = {"algorithm": self.algorithm_name(), "version": FORMAT_VERSION, **wrapper_notes(self)}
+        self._archive["auto_device"] = self._auto_device(self.policy_class, self.policy_kwargs, self.observation_space)
         if not isinstance(path, str | os.PathLike):
             return super().save(path, exclude, include)
         with atomic_write(path if Path(path).suffix else f"{path}.zip") as file:
@@ -189,6 +206,7 @@ class DemoAlgorithm(BaseAlgorithm):
         known = {*saved, *(name for base in target.__mro__ for name in signature(base.__init__).parameters)}  # type: ignore[misc]
         if unknown := sorted(set(kwargs) - known):
             raise TypeError(f"{cls.algorithm_name()}.load() got unexpected keywords: {', '.join(unknown)}")
+        device = get_device(archive.get("auto_device", "auto") if device == "auto" else device)
         model = super(DemoAlgorithm, target).load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
         if demos is not None:
             model.set_demos(demos, allow_pickle)

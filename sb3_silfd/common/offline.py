@@ -58,7 +58,7 @@ class OfflineAlgorithm(DemoAlgorithm):
             policy,
             env,
             learning_rate,
-            policy_kwargs,
+            policy_kwargs=policy_kwargs,
             tensorboard_log=tensorboard_log,
             verbose=verbose,
             device=device,

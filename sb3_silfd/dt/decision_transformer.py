@@ -67,6 +67,7 @@ class DecisionTransformer(OfflineAlgorithm):
     }
     policy: TransformerPolicy
     takes_trusted = False
+    always_suits_gpu = True
     # The default for ``target_return``, which follows new demonstrations until the user sets another
     _best_return: float | None = None
 

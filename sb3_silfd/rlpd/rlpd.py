@@ -33,6 +33,8 @@ class RLPD(DemoSAC):
     :param target_entropy: ``"auto"`` is minus half the number of action dimensions
     """
 
+    always_suits_gpu = True
+
     def __init__(
         self,
         policy: str | type[BasePolicy],
