@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import ConstantSchedule
 from sb3_silfd.common.fast.policy import fast_policy_class
 from sb3_silfd.common.units import has_action_noise
 from sb3_silfd.sil.imitator import Imitator
-from sb3_silfd.sil.memory import cloning_groups
+from sb3_silfd.sil.lstm_start import cloning_groups
 
 #: The learning rate falls from this to 0. Beyond 64 units it is lower, by the square root of the width.
 LEARNING_RATE = 5e-3
@@ -63,6 +63,7 @@ def clone(
     lead: int = 0,
     ent_coef: float = 0.0,
     critic: bool = True,
+    train_memory: bool = True,
 ) -> np.ndarray:
     """
     Train the imitator's policy to take the buffer's actions, and its critic to predict the demonstrations' returns.
@@ -72,6 +73,7 @@ def clone(
     :param held_out: Rows that it does not. The weights that fit them best are kept.
     :param lead: Take the action that was recorded this many steps later
     :param critic: Whether the demonstrations' rewards are to be believed
+    :param train_memory: Whether the weights of any LSTMs change
     :return: How many rows were drawn from each demonstration, and last from the agent's episodes
     """
     policy, buffer = imitator.policy, imitator.buffer
@@ -80,7 +82,7 @@ def clone(
     counts, best, best_weights = np.zeros(len(buffer.demos.info) + 1, np.int64), -np.inf, None
     rate = LEARNING_RATE / np.sqrt(max(policy.mlp_extractor.latent_dim_pi / 64, 1))
     decay = min(FEW_STEPS / n_rows, 1) if policy.activation_fn is th.nn.ReLU else 0
-    optimizer = th.optim.AdamW(cloning_groups(policy), rate, weight_decay=decay)
+    optimizer = th.optim.AdamW(cloning_groups(policy, train_memory), rate, weight_decay=decay)
 
     def action_rows(rows: np.ndarray) -> np.ndarray | None:
         return _last_steps(buffer.follow(rows, lead + 1)) if lead else None

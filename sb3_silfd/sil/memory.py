@@ -1,30 +1,15 @@
 """Showing stored episodes to a recurrent policy."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import torch as th
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
-from stable_baselines3.common.policies import ActorCriticPolicy, BaseModel
-from stable_baselines3.common.utils import obs_as_tensor
-from torch import nn
 
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.fast.trainer import play
 from sb3_silfd.common.sequences import Sequences, zero_states
-from sb3_silfd.replay.demos import DemoStore
 from sb3_silfd.replay.sil_buffer import CHUNK, SILBuffer
 from sb3_silfd.replay.views import extents, windows
-
-#: The standard deviation of a new LSTM's gates on standardised inputs
-INPUT_GAIN = 2.0
-#: Whitening fades out below this standard deviation. It is fitted on this many steps, and takes at most this many features.
-MIN_STD, N_SAMPLES, MAX_WHITENED = 0.05, 10_000, 2048
-#: LSTMs are cloned at this share of the learning rate. At the whole, their feedback saturates the cells within 20 steps.
-RATE_SHARE = 0.1
-#: Memory takes this many gradient steps to form, however few the demonstrations
-MIN_STEPS = 600
 
 
 @dataclass
@@ -93,64 +78,3 @@ class Memory:
             found[:, :, waiting[arrived]] = states[:, :, episodes[waiting[arrived]]]
             waiting = waiting[~arrived]
         return found
-
-
-def _lstms(policy: nn.Module) -> list[nn.LSTM]:
-    both = (policy.lstm_actor, policy.lstm_critic) if isinstance(policy, RecurrentActorCriticPolicy) else ()
-    return [lstm for lstm in both if isinstance(lstm, nn.LSTM)]
-
-
-def initialize_memory(policy: ActorCriticPolicy, longest: int, demos: DemoStore, view: EnvView) -> None:
-    """
-    Initialise a new policy's LSTMs, if it has any, so that their units forget over 1 to ``longest`` steps.
-
-    With torch's weights a unit keeps half of its state at each step, and no gradient reaches a cue 50 steps back.
-    """
-    lstms = _lstms(policy)
-    whitening = _whitening(policy, demos, view) if lstms else None
-    for lstm in lstms:
-        log_scales = th.linspace(0, np.log(longest), lstm.hidden_size)
-        for name, weights in lstm.named_parameters():
-            if name.startswith("weight_ih"):
-                nn.init.normal_(weights, std=INPUT_GAIN / np.sqrt(weights.shape[1]))
-            elif name.startswith("bias"):
-                input_gate, forget_gate, *_ = weights.detach().zero_().chunk(4)
-                if name.startswith("bias_ih"):
-                    # A unit that sums T inputs takes 1 / sqrt(T) of each, so all units' states are about as large.
-                    forget_gate.copy_(log_scales)
-                    input_gate.copy_(-log_scales / 2)
-        if whitening is not None:
-            first = lstm.get_parameter("weight_ih_l0").detach()
-            first.copy_(first @ whitening)
-
-
-def _whitening(policy: ActorCriticPolicy, demos: DemoStore, view: EnvView) -> th.Tensor | None:
-    """
-    A matrix that makes the demonstrations' features vary alike in all directions, unless they are learned or too many.
-
-    A cue is rare, so it varies little, and would be lost among the other inputs.
-    """
-    if not len(demos) or list(policy.features_extractor.parameters()) or policy.features_dim > MAX_WHITENED:
-        return None
-    rows = np.random.default_rng(0).permutation(len(demos))[:N_SAMPLES]
-    obs = obs_as_tensor(view.normalize_obs(demos.obs(rows)), policy.device)
-    features = BaseModel.extract_features(policy, obs, policy.pi_features_extractor)
-    variances, directions = th.linalg.eigh(features.T @ features / len(rows))
-    gains = variances.clamp(min=0).sqrt() / (variances + MIN_STD**2)
-    spread = (gains.square() * variances).sum().clamp(min=1).sqrt()
-    return directions * gains @ directions.T * np.sqrt(policy.features_dim) / spread
-
-
-def cloning_steps(policy: nn.Module, n_steps: int) -> int:
-    """Gradient steps for cloning ``policy``, where one without memory would take ``n_steps``, each a quarter as costly."""
-    return max(n_steps // 4, MIN_STEPS) if _lstms(policy) else n_steps
-
-
-def cloning_groups(policy: nn.Module) -> list[dict[str, Any]]:
-    """The policy's parameters as an optimizer's groups, with a ``rate_share`` (see ``PolicyTrainer``) for those of LSTMs."""
-    slow = {weights: None for lstm in _lstms(policy) for weights in lstm.parameters()}
-    others = [weights for weights in policy.parameters() if weights not in slow]
-    if not slow:
-        return [{"params": others}]
-    # Decay would undo the time scales, and the weak signal of a cue that is only beginning to be used.
-    return [{"params": others, "weight_decay": 0}, {"params": list(slow), "weight_decay": 0, "rate_share": RATE_SHARE}]

@@ -23,7 +23,7 @@ from sb3_silfd.replay.demos import DemoStore, FittedDemos
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil import sac
 from sb3_silfd.sil.config import make_config
-from sb3_silfd.sil.memory import initialize_memory
+from sb3_silfd.sil.lstm_start import initialize_memory
 from sb3_silfd.sil.race import Stopped
 from sb3_silfd.sil.report import DemoReport
 from sb3_silfd.sil.self_imitation import SelfImitation

@@ -21,7 +21,7 @@ from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil import sac
 from sb3_silfd.sil.candidates import candidates
 from sb3_silfd.sil.cloning import clone, new_policy
-from sb3_silfd.sil.memory import initialize_memory
+from sb3_silfd.sil.lstm_start import initialize_memory
 from sb3_silfd.sil.race import Stopped
 from sb3_silfd.sil.rollouts import Search, imitator_driver
 from sb3_silfd.sil.sil import SIL

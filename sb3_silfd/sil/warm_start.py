@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 
@@ -20,7 +21,7 @@ from sb3_silfd.sil.candidates import Candidate, best_demos, candidates
 from sb3_silfd.sil.cloning import clone, hold_out, new_policy, steps_for
 from sb3_silfd.sil.config import SILConfig
 from sb3_silfd.sil.imitator import Imitator
-from sb3_silfd.sil.memory import cloning_steps
+from sb3_silfd.sil.lstm_start import cloning_steps, shorten_memory
 from sb3_silfd.sil.progress import TIE
 from sb3_silfd.sil.race import Race, differences, race_budget
 
@@ -85,9 +86,10 @@ class WarmStart:
         if first_clone is not None:
             pool = ~self.demos.info["trusted"]
             entrants = [Entrant(start, Candidate("imitator", pool), np.append(self.demos.info["n_steps"] * pool, 0))]
+        short = self._short_clones(start, sources) if self.config.race else []
         entrants = self.clones(start, sources, entrants)
         if self.config.race:
-            return self.judge([*entrants, Entrant(agent)])
+            return self.judge([*entrants, *short, Entrant(agent)])
         self.set_noise(entrants[-1].policy, NOISES[0])
         return entrants[-1]
 
@@ -95,18 +97,30 @@ class WarmStart:
         """Add a clone of each source. The first entrant is ``start``; the others go on from it."""
         entrants = list(entrants)
         for source in sources:
-            imitator, held_out = self.imitator(self._copy(start) if entrants else start), hold_out(source.chosen, self.rng)
-            rows = self.demos.steps_of(source.chosen & ~held_out)
-            counts = clone(
-                imitator,
-                partial(self.rng.choice, rows),  # type: ignore[arg-type]
-                self._steps_for(len(rows), imitator),
-                n_rows=len(rows),
-                held_out=self.demos.steps_of(held_out),
-                lead=source.lead,
-            )
-            entrants.append(Entrant(imitator.policy, source, counts))
+            entrants.append(self._clone(self._copy(start) if entrants else start, source))
         return entrants
+
+    def _short_clones(self, start: ActorCriticPolicy, sources: list[Candidate]) -> list[Entrant]:
+        """Clones that remember a single step, where ``shorten_memory`` makes them."""
+        short = self._copy(start) if isinstance(start, RecurrentActorCriticPolicy) else None
+        if short is None or not shorten_memory(short, self.demos, self.view):
+            return []
+        renamed = [source._replace(name=f"{source.name}, with a short memory") for source in sources if not source.lead]
+        return [self._clone(self._copy(short), source, train_memory=False) for source in renamed]
+
+    def _clone(self, policy: ActorCriticPolicy, source: Candidate, train_memory: bool = True) -> Entrant:
+        imitator, held_out = self.imitator(policy), hold_out(source.chosen, self.rng)
+        rows = self.demos.steps_of(source.chosen & ~held_out)
+        counts = clone(
+            imitator,
+            partial(self.rng.choice, rows),  # type: ignore[arg-type]
+            self._steps_for(len(rows), imitator),
+            n_rows=len(rows),
+            held_out=self.demos.steps_of(held_out),
+            lead=source.lead,
+            train_memory=train_memory,
+        )
+        return Entrant(policy, source, counts)
 
     def judge(self, entrants: list[Entrant]) -> Entrant:
         """

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from rl_zoo3.wrappers import MaskVelocityWrapper
 from sb3_contrib import RecurrentPPO
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.env_util import make_vec_env
 
+from demos.scripted import without_velocity
 from sb3_silfd import BCSIL, SIL, Demonstrations, POfD, SILCallback, SILfD, SILfIL, evaluate
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.sequences import as_rnn_states, zero_states
@@ -22,6 +24,7 @@ from sb3_silfd.replay.sil_buffer import CHUNK
 from sb3_silfd.replay.views import extents
 from sb3_silfd.sil import memory
 from sb3_silfd.sil.imitator import Imitator
+from sb3_silfd.sil.lstm_start import shorten_memory
 from tests.cue_env import Cue
 
 CORRIDOR = "SILfD/Corridor10-v0"
@@ -169,6 +172,30 @@ def test_the_cue_is_remembered_by_everything_that_acts(tmp_path):
     for _ in range(10):
         _, state = model.predict(np.zeros((2, 3), np.float32), state)
     assert model.predict(np.array([end, end]), state, deterministic=True)[0].tolist() == [1, 0]
+
+
+def test_a_hidden_velocity_is_cloned_from_few_noisy_episodes():
+    env, demos = MaskVelocityWrapper(gym.make("Pendulum-v1")), without_velocity("Pendulum-v1", 5, 0.5, 0)
+    sil_kwargs = {"warm_start_steps": 300}
+    model = SILfD("MlpLstmPolicy", env, demos, sil_kwargs=sil_kwargs, seed=0).learn(2000, log_interval=None)
+    assert model.logger.name_to_value["sil/warm_start"].endswith("with a short memory")
+    # Random actions return about -1,200
+    assert evaluate({"model": model}, env, n_episodes=5)["model"].returns.mean() > -900
+
+
+def test_a_short_memory_holds_one_step_and_is_only_for_slow_features():
+    def lstm_for(demos):
+        model = SILfD("MlpLstmPolicy", Blank(), Demonstrations(demos), seed=0)
+        return model.policy.lstm_actor if shorten_memory(model.policy, model.demo_store, EnvView(model.env)) else None
+
+    assert lstm_for(episodes(200)) is None
+    walks = [replace(each, observations=each.observations.cumsum(0) / 10) for each in episodes(200, 200)]
+    lstm, inputs = lstm_for(walks), th.tensor(walks[0].observations[:20])
+    whole, last_two, last = (lstm(part)[0][-1] for part in (inputs, inputs[-2:], inputs[-1:]))
+    assert (whole - last_two).abs().max() < 0.03 < 0.3 < (whole - last).abs().max()
+    # The silent units are not dead.
+    whole[whole == 0].sum().backward()
+    assert lstm.weight_ih_l0.grad.any()
 
 
 def test_silfil_clones_a_memory_without_rewards():
