@@ -160,12 +160,19 @@ def _markdown(table: pd.DataFrame, names: Mapping[str, str]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def _is_unmeasured(sweep: str | Sequence[str] | None) -> bool:
+    """Whether it names a sweep file that has no results. Its tables stay empty."""
+    return (ROOT / "benchmarks" / "sweeps" / f"{sweep}.yml").exists() and not (RESULTS / str(sweep) / FILE_NAME).exists()
+
+
 def with_tables(page: str) -> str:
     """A page's text with its tables written anew. In each, ``names`` maps labels to the text to show."""
 
     def write(match: re.Match[str]) -> str:
         arguments = parse_yaml(match[3], match[1])
         names = arguments.pop("names", {})
+        if _is_unmeasured(arguments.get("sweep")):
+            return match[1]
         return f"{match[1]}\n{_markdown(TABLES[match[2]](**arguments), names)}\n"
 
     written, n_tables = _TABLE.subn(write, page)

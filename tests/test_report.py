@@ -53,6 +53,12 @@ def test_times(table):
     ]
 
 
+def test_no_figures_stand_for_a_sweep_without_results(tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "RESULTS", tmp_path)
+    comment = "<!-- scores: {sweep: chain} -->\n"
+    assert report.with_tables(f"{comment}| stale |\n<!-- end -->\n") == f"{comment}<!-- end -->\n"
+
+
 def test_a_misspelled_comment_does_not_escape_the_check(table):
     with pytest.raises(ValueError, match="starts with one of"):
         table("score", "demos: true")
