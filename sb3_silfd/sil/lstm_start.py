@@ -75,7 +75,7 @@ def shorten_memory(policy: ActorCriticPolicy, demos: DemoStore, view: EnvView) -
     Make the actor's LSTM show only the features and their change over the last step, if they change slowly. Tell if it did.
 
     That change is a velocity, which is too small a part of the input to be found in few and noisy demonstrations. A free
-    LSTM learns those by heart first. Here the other units have no input, so they are silent until training gives them one.
+    LSTM overfits those first. Here the other units have no input, so they are silent until training gives them one.
     """
     lstm = next(iter(_lstms(policy)), None)
     if lstm is None or lstm.num_layers > 1 or not lstm.bias or lstm.hidden_size < 4 or not _can_whiten(policy, demos):

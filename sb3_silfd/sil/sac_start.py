@@ -27,7 +27,7 @@ from sb3_silfd.sil.sac_losses import imitation_losses
 MAX_RACE_STEPS = 4000
 #: Of cloning. The rate falls from this to 0.
 LEARNING_RATE = 2e-3
-#: Its weight decay is 1 for ``FEW_STEPS`` demonstrated steps, and up to this for fewer, whose noise it would learn by heart
+#: Its weight decay is 1 for ``FEW_STEPS`` demonstrated steps, and up to this for fewer, whose noise it would overfit
 MAX_DECAY = 4.0
 
 
