@@ -1,4 +1,4 @@
-"""Noisy scripts for the Fetch arm of gymnasium-robotics, which needs ``mujoco<3.4``."""
+"""Noisy scripts for the Fetch arm of gymnasium-robotics. It runs on mujoco 3.11, and fails on 4.2."""
 
 import gymnasium as gym
 import numpy as np

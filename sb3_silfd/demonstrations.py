@@ -1,7 +1,5 @@
 """A set of demonstration episodes."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -48,8 +48,7 @@ ONLY_ACTION = {"DQfD": "discrete", "DDPGfD": "box", "RLPD": "box", **dict.fromke
 
 
 def each(*, but=()):
-    marks = dict.fromkeys(BUILT_ON_IMITATION, pytest.mark.imitation)
-    return pytest.mark.parametrize("name", [pytest.param(n, marks=marks.get(n, ())) for n in SETTINGS if n not in but])
+    return pytest.mark.parametrize("name", [name for name in SETTINGS if name not in but])
 
 
 def class_of(name):

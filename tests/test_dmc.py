@@ -163,7 +163,7 @@ def test_missing_dm_control_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "dm_control", None)
     monkeypatch.setitem(sys.modules, "dm_control.suite", None)
     for use in (gym.make, load_demos):
-        with pytest.raises(ImportError, match=r"sb3_silfd\[dmc\]"):
+        with pytest.raises(ImportError, match=r"sb3_silfd\[dmc\].* --no-deps dm-control"):
             use(CHEETAH)
 
 

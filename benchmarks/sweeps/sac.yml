@@ -1,5 +1,5 @@
 # Learning from few env steps: SILfD on SAC with the bare constructor, against RLPD and against SB3's SAC.
-# --data is the folder of the Adroit demonstrations. Fetch needs mujoco<3.4, so run `--only fetch` in a venv of its own.
+# --data is the folder of the Adroit demonstrations. Fetch needs mujoco==3.11.0, so run `--only fetch` in a venv of its own.
 gym_packages: [gymnasium_robotics, benchmarks.baselines]
 zoo_defaults: false
 seeds: [0, 1, 2]

@@ -1,5 +1,5 @@
 # Tasks of the kinds that users bring, with the bare constructor: one env, and no setting of the zoo's.
-# --data is the folder of the Adroit demonstrations. Fetch needs mujoco<3.4, so run `--only fetch push` in a venv of its own.
+# --data is the folder of the Adroit demonstrations. Fetch needs mujoco==3.11.0, so run `--only fetch push` in a venv of its own.
 gym_packages: [gymnasium_robotics, minigrid, benchmarks.business, benchmarks.baselines]
 zoo_defaults: false
 seeds: 3

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from inspect import signature
 from math import prod
 from typing import Any, Protocol
 
@@ -19,6 +18,7 @@ from sb3_silfd.acting.archives import load_model, was_normalized
 from sb3_silfd.acting.env_view import stacker_of, unknown_wrappers
 from sb3_silfd.data.vec_layers import Stage, raw_observation_space, stages
 from sb3_silfd.utils.observations import Observations, map_keyed, map_observations, take_rows
+from sb3_silfd.utils.signatures import signature
 
 
 class Predictor(Protocol):

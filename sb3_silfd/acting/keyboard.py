@@ -1,7 +1,5 @@
 """Records a person who plays an environment through gymnasium's play utility."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """Records episodes from an environment."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -1,7 +1,7 @@
 """Behavioural cloning behind the API of SB3."""
 
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
@@ -21,8 +21,6 @@ from sb3_silfd.replay.demos import FittedDemos
 from sb3_silfd.replay.samplers import DemoSampler
 from sb3_silfd.utils.checks import as_number
 from sb3_silfd.utils.observations import Observations
-
-Online = TypeVar("Online", bound=OnPolicyAlgorithm)
 
 
 class BC(OfflineAlgorithm):
@@ -116,7 +114,12 @@ class BC(OfflineAlgorithm):
             return th.stack([th.zeros_like(parts.logits), parts.logits], dim=-1).flatten(1)
         return th.cat([part.logits for part in parts], dim=1) if isinstance(parts, list) else parts.logits
 
-    def to_online(self, algorithm: type[Online] = PPO, env: GymEnv | str | None = None, **kwargs: Any) -> Online:  # type: ignore[assignment]
+    def to_online[Online: OnPolicyAlgorithm](
+        self,
+        algorithm: type[Online] = PPO,  # type: ignore[assignment]
+        env: GymEnv | str | None = None,
+        **kwargs: Any,
+    ) -> Online:
         """
         A stock on-policy model that starts from a copy of the cloned policy. Its critic is untrained.
 

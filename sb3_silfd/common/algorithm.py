@@ -3,9 +3,8 @@
 import io
 import os
 from collections.abc import Iterable
-from inspect import signature
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -26,11 +25,11 @@ from sb3_silfd.common.standardize import fit_standardizers
 from sb3_silfd.replay.demos import DemoStore, FittedDemos, fit_demos, step_template
 from sb3_silfd.utils.algorithms import ALGORITHM_MODULES
 from sb3_silfd.utils.files import atomic_write
+from sb3_silfd.utils.signatures import signature
 
 FORMAT_VERSION = 2
 
 ModelPath = str | Path | io.BufferedIOBase
-SelfDemoAlgorithm = TypeVar("SelfDemoAlgorithm", bound="DemoAlgorithm")
 
 
 class DemoAlgorithm(BaseAlgorithm):
@@ -173,13 +172,13 @@ class DemoAlgorithm(BaseAlgorithm):
         export_model(self, path, self.env)
 
     @classmethod
-    def _class_for(cls: type[SelfDemoAlgorithm], saved: dict[str, Any]) -> type[SelfDemoAlgorithm]:
+    def _class_for(cls, saved: dict[str, Any]) -> type[Self]:
         """The class that opens an archive with these attributes."""
         return cls
 
     @classmethod
     def load(
-        cls: type[SelfDemoAlgorithm],
+        cls,
         path: ModelPath,
         env: GymEnv | None = None,
         device: th.device | str = "auto",
@@ -189,7 +188,7 @@ class DemoAlgorithm(BaseAlgorithm):
         demos: Any = None,
         allow_pickle: bool = False,
         **kwargs: Any,
-    ) -> SelfDemoAlgorithm:
+    ) -> Self:
         """
         Load as SB3 does. ``predict`` needs neither ``env`` nor ``demos``; further training needs both.
 

@@ -1,6 +1,5 @@
 """What ``device="auto"`` stands for."""
 
-from inspect import signature
 from typing import Any
 
 from gymnasium import spaces
@@ -8,6 +7,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 
 from sb3_silfd.common.standardize import StandardizeDictExtractor, StandardizeExtractor
+from sb3_silfd.utils.signatures import signature
 
 
 def has_encoder(policy_class: type[BasePolicy], policy_kwargs: dict[str, Any], space: spaces.Space) -> bool:

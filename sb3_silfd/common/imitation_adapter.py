@@ -37,8 +37,7 @@ def require_imitation(submodule: str = "algorithms.bc") -> ModuleType:
         return import_module(f"imitation.{submodule}")
     except ModuleNotFoundError as error:
         raise ImportError(
-            "This algorithm needs the imitation library. Install it: pip install --no-deps imitation==1.0.1 "
-            '(which keeps your gymnasium), or pip install "sb3_silfd[imitation]" (which downgrades gymnasium to 0.29).'
+            "This algorithm needs the imitation library. Install it: pip install --no-deps imitation==1.0.1"
         ) from error
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import torch as th
 from gymnasium import spaces
@@ -15,8 +15,6 @@ from sb3_silfd.common.algorithm import DemoAlgorithm
 from sb3_silfd.common.fast import fast_policy_class
 from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.utils.checks import as_number
-
-SelfOfflineAlgorithm = TypeVar("SelfOfflineAlgorithm", bound="OfflineAlgorithm")
 
 #: Takes one gradient step and returns what to log about it
 Update = Callable[[], dict[str, float]]
@@ -82,14 +80,14 @@ class OfflineAlgorithm(DemoAlgorithm):
         raise NotImplementedError
 
     def learn(
-        self: SelfOfflineAlgorithm,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int | None = 500,
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> SelfOfflineAlgorithm:
+    ) -> Self:
         """
         Train on the demonstrations. The other arguments are SB3's.
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 from sb3_contrib import TRPO, MaskablePPO, RecurrentPPO
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
@@ -13,8 +13,6 @@ from stable_baselines3.common.save_util import json_to_data
 
 from sb3_silfd.common.algorithm import DemoAlgorithm, ModelPath
 from sb3_silfd.common.fast import FastOnPolicy
-
-SelfOnBase = TypeVar("SelfOnBase", bound="OnBase")
 
 BASES: dict[str, type] = {"ppo": PPO, "a2c": A2C, "trpo": TRPO, "maskable_ppo": MaskablePPO, "recurrent_ppo": RecurrentPPO}
 
@@ -57,12 +55,12 @@ class OnBase(DemoAlgorithm, FastOnPolicy):
     _base_class: ClassVar[type]
 
     def __new__(
-        cls: type[SelfOnBase],
+        cls,
         policy: str | type[BasePolicy] | None = None,
         *args: Any,
         base: str | type | None = None,
         **kwargs: Any,
-    ) -> SelfOnBase:
+    ) -> Self:
         has_memory = is_recurrent(policy)
         chosen = base_class(base or getattr(cls, "_base_class", RecurrentPPO if has_memory else cls.base))
         if (has_memory or issubclass(chosen, RecurrentPPO)) and not cls.takes_recurrent:
@@ -74,7 +72,7 @@ class OnBase(DemoAlgorithm, FastOnPolicy):
             )
         return object.__new__(_with_base(vars(cls).get("_variant", cls), chosen))
 
-    def learn(self: SelfOnBase, total_timesteps: float, *args: Any, **kwargs: Any) -> SelfOnBase:  # type: ignore[override]
+    def learn(self, total_timesteps: float, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
         """The base algorithm's ``learn``, with the same arguments."""
         if len(args) < 3:
             kwargs.setdefault("tb_log_name", self.algorithm_name())
@@ -85,6 +83,6 @@ class OnBase(DemoAlgorithm, FastOnPolicy):
         super().save(path, exclude, include)
 
     @classmethod
-    def _class_for(cls: type[SelfOnBase], saved: dict[str, Any]) -> type[SelfOnBase]:
+    def _class_for(cls, saved: dict[str, Any]) -> type[Self]:
         base = json_to_data(json.dumps({"base": saved["_base"]}))["base"]  # a name, or a pickled subclass
         return _with_base(vars(cls).get("_variant", cls), base_class(base))

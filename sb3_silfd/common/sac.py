@@ -1,6 +1,6 @@
 """What the algorithms built on SB3's SAC share."""
 
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import torch as th
 from stable_baselines3 import SAC
@@ -9,8 +9,6 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_silfd.common.actor_critic import ActorCriticAlgorithm
 from sb3_silfd.common.ensembles import POLICIES, GaussianActor, MlpPolicy
-
-SelfDemoSAC = TypeVar("SelfDemoSAC", bound="DemoSAC")
 
 
 class DemoSAC(ActorCriticAlgorithm, SAC):
@@ -41,14 +39,14 @@ class DemoSAC(ActorCriticAlgorithm, SAC):
             return self._networks().actor(self._to_torch(self._last_obs))
 
     def learn(
-        self: SelfDemoSAC,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int = 4,
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> SelfDemoSAC:
+    ) -> Self:
         """As in SB3."""
         name = tb_log_name or self.algorithm_name()
         return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)

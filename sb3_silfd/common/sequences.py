@@ -21,7 +21,7 @@ class Sequences(NamedTuple):
     lengths: np.ndarray
     states: np.ndarray
 
-    def groups(self, device: th.device) -> Iterator["Group"]:
+    def groups(self, device: th.device) -> Iterator[Group]:
         """The runs of each length in turn, since a policy's own methods take only runs that are equally long."""
         starts = np.cumsum(self.lengths) - self.lengths
         for length in np.unique(self.lengths):

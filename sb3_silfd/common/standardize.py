@@ -1,7 +1,6 @@
 """Standardising a network's inputs by the statistics of the demonstrations."""
 
 from collections.abc import Iterator
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from torch import nn
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.replay.store import EpisodeStore
 from sb3_silfd.utils.observations import Observations, map_observations
+from sb3_silfd.utils.signatures import signature
 
 #: Beyond about this many standard deviations, an input grows as a logarithm
 KNEE = 5.0

@@ -38,7 +38,7 @@ class Units(NamedTuple):
     center: np.ndarray | None = None
     radius: np.ndarray | None = None
 
-    def with_actions(self, policy: ActorCritic, demonstrated: np.ndarray) -> "Units":
+    def with_actions(self, policy: ActorCritic, demonstrated: np.ndarray) -> Units:
         """These units, with the bounds of the actions at ±1. Where one is missing, the ``demonstrated`` range stands in."""
         space = policy.action_space
         if not isinstance(space, spaces.Box) or not has_action_noise(policy):

@@ -1,7 +1,5 @@
 """Brings recorded arrays into the dtypes and shapes of spaces."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from itertools import permutations

@@ -1,7 +1,5 @@
 """What demonstrations need to know of an environment."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Turns the values of a source's fields into arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Checks episodes against an environment and casts them to its spaces. Arrays that already fit are not copied."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace

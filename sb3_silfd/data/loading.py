@@ -1,7 +1,5 @@
 """The one pass that every source takes: read, split, fit."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace

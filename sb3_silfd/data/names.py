@@ -1,7 +1,5 @@
 """Finds the fields of a demonstration among a source's own names."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache

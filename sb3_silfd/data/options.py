@@ -1,7 +1,5 @@
 """What the caller of ``Demonstrations.load`` allows and knows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field

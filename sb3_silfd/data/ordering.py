@@ -1,7 +1,5 @@
 """What the episode, env and step columns say: the order of the rows, and where some are lost."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sb3_silfd.data.fields import Fields

@@ -1,7 +1,5 @@
 """Removes the rows that hold an observation but no step."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

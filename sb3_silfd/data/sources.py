@@ -1,7 +1,5 @@
 """Which reader a source goes to."""
 
-from __future__ import annotations
-
 import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -192,7 +190,7 @@ def naming(path: Path | None) -> Iterator[None]:
     """Name the file in any error. Libraries meet damaged files with every kind of exception."""
     try:
         yield
-    except (ImportError, MemoryError, PermissionError):
+    except ImportError, MemoryError, PermissionError:
         raise
     except Exception as error:
         if path is None or str(error).startswith(str(path) + os.sep):

@@ -1,7 +1,5 @@
 """Splits the steps of many episodes, laid end to end, into episodes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np
@@ -65,7 +63,7 @@ def _split_rows(
     if jumps is None and limit and not steps.finished and _add_time_outs(fields, is_end, limit):
         notes.append(f"the source marks no time-outs: episodes are also split every {limit} steps")
     unmarked = np.zeros(0) if jumps is None else jumps[~is_end]
-    is_shuffled = len(unmarked) > 4 and unmarked.mean() > 0.5
+    is_shuffled = len(unmarked) > 4 and bool(unmarked.mean() > 0.5)
     lost, late = lost_steps(fields, is_end, jumps) if "step" in fields else (np.zeros_like(is_end), np.zeros(0, int))
     if jumps is not None:
         lost |= jumps & ~is_end & ("episode" in fields)
@@ -205,7 +203,7 @@ def _runs_go_on(flags: np.ndarray, certain: np.ndarray, timed_out: np.ndarray, h
             "success while the run goes on, only time-outs or episode numbers can tell the runs apart; add either. "
             + how_to_name("episode")
         )
-    return is_odd and has_resets
+    return bool(is_odd and has_resets)
 
 
 def _add_time_outs(fields: Fields, is_end: np.ndarray, limit: int) -> bool:

@@ -1,7 +1,5 @@
 """Rows of steps, as the readers give them, and how an episode is made of them."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -1,12 +1,10 @@
 """The checks on episodes that need no environment."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +13,13 @@ from sb3_silfd.data.fields import as_arrays, without_text
 from sb3_silfd.data.names import how_to_name
 from sb3_silfd.utils.observations import n_rows, named_arrays
 
-T = TypeVar("T")
-
 
 def place_of(episode: Episode, index: int) -> str:
     """How an error about the episode starts."""
     return f"episode {index if episode.id is None else episode.id}, "
 
 
-def for_each(function: Callable[[Episode], T], episodes: Sequence[Episode], places: Sequence[str]) -> list[T]:
+def for_each[T](function: Callable[[Episode], T], episodes: Sequence[Episode], places: Sequence[str]) -> list[T]:
     """Apply ``function`` to the episodes, and start any ValueError with the place of the one at fault."""
     results: list[T] = []
     try:

@@ -1,7 +1,5 @@
 """The printed summary of demonstrations."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Passes raw recordings through the gymnasium wrappers of an env."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -89,7 +87,7 @@ def pass_through(
             episode = replace(episode, observations=as_arrays(steps, "observations"))
         return episode
 
-    return list(map(passed, episodes, rows)), [type(wrapper).__name__ for wrapper in active]
+    return list(map(passed, episodes, rows, strict=True)), [type(wrapper).__name__ for wrapper in active]
 
 
 def _as_function(wrapper: gym.Wrapper, method: str, sample: list[Any]) -> tuple[Callable[[Any], Any], list[Any]]:

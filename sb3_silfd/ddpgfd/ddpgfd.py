@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch as th
@@ -19,8 +19,6 @@ from sb3_silfd.ddpgfd.guidance import GuidedAlgorithm
 from sb3_silfd.ddpgfd.losses import cloning_loss, critic_loss, priorities
 from sb3_silfd.ddpgfd.teachers import open_teachers
 from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
-
-SelfDDPGfD = TypeVar("SelfDDPGfD", bound="DDPGfD")
 
 #: The default exploration noise moves this share of the way back to 0 in each step
 NOISE_DECAY = 0.15
@@ -172,14 +170,14 @@ class DDPGfD(GuidedAlgorithm, ActorCriticAlgorithm, DDPG):
         return th.add(loss, cloning, alpha=bc_weight), {"actor_loss": loss.item(), "bc_loss": cloning.item()}
 
     def learn(
-        self: SelfDDPGfD,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int = 4,
         tb_log_name: str = "DDPGfD",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> SelfDDPGfD:
+    ) -> Self:
         """As in SB3. The first call begins with the pretraining, if there is any."""
         return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
 

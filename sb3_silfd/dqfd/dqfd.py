@@ -1,6 +1,6 @@
 """Deep Q-learning from Demonstrations."""
 
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch as th
@@ -15,8 +15,6 @@ from sb3_silfd.common.prioritized import PrioritizedAlgorithm
 from sb3_silfd.dqfd.dueling import dueling_policy
 from sb3_silfd.dqfd.losses import double_q_values, margin_losses, td_losses
 from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
-
-SelfDQfD = TypeVar("SelfDQfD", bound="DQfD")
 
 
 class DQfD(PrioritizedAlgorithm, DQN):
@@ -155,14 +153,14 @@ class DQfD(PrioritizedAlgorithm, DQN):
         return {"loss": loss.item(), **figures, "demo_share": batch.demo_share}
 
     def learn(
-        self: SelfDQfD,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int = 4,
         tb_log_name: str = "DQfD",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> SelfDQfD:
+    ) -> Self:
         """As in SB3. The first call begins with the pretraining."""
         return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
 

@@ -1,10 +1,11 @@
 """The tasks of the SILfD paper and a task for memory, and the demonstrations that come with them."""
 
 from importlib import import_module
-from inspect import signature
 from typing import TYPE_CHECKING
 
 import gymnasium as gym
+
+from sb3_silfd.utils.signatures import signature
 
 if TYPE_CHECKING:
     from sb3_silfd.demonstrations import Demonstrations
@@ -30,7 +31,7 @@ _register("Pommerman", "pommerman.env:PommermanEnv", "pommerman.demos", variant=
 _register("PommermanSmall", "pommerman.env:PommermanEnv", "pommerman.demos", variant=2)
 
 
-def load_demos(env: str | gym.Env, n_good: int | None = None, n_useless: int | None = None) -> "Demonstrations":
+def load_demos(env: str | gym.Env, n_good: int | None = None, n_useless: int | None = None) -> Demonstrations:
     """
     The demonstrations that come with a task.
 

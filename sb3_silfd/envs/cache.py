@@ -39,7 +39,7 @@ def cached_demos(key: str, record: Callable[[], Demonstrations]) -> Demonstratio
             pass  # A read-only cache can still be read, and the write below reports the cause.
         try:
             return Demonstrations.load(path)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             demos = record()
         try:
             demos.save(path)

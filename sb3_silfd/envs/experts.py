@@ -46,7 +46,7 @@ class Expert:
             np.savez(file, version=FORMAT_VERSION, n_layers=len(self.weights), low=self.low, high=self.high, **arrays)
 
     @classmethod
-    def load(cls, path: str | Path) -> "Expert":
+    def load(cls, path: str | Path) -> Expert:
         """Read a file written by :meth:`save`."""
         with np.load(path, allow_pickle=False) as file:
             if not {"version", "n_layers"} <= set(file):

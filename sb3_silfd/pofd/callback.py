@@ -24,7 +24,7 @@ BATCH_SIZE = 256
 class ImitationRewardCallback(BaseCallback):
     """Adds the imitation reward to the finished rollout, where PPO's update sees it and no log or callback does."""
 
-    model: "POfD"
+    model: POfD
 
     def __init__(self) -> None:
         super().__init__()

@@ -26,7 +26,7 @@ class Hindsight(NamedTuple):
     final: bool = False
 
     @classmethod
-    def from_kwargs(cls, kwargs: dict[str, Any]) -> "Hindsight":
+    def from_kwargs(cls, kwargs: dict[str, Any]) -> Hindsight:
         """Read the arguments of SB3's ``HerReplayBuffer``."""
         rest = dict(kwargs)
         n_goals = as_number("n_sampled_goal", rest.pop("n_sampled_goal", 4), float)

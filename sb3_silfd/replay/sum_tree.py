@@ -48,11 +48,11 @@ class SumTree:
             raise ValueError("Cannot sample: every priority is 0")
         return _descend(self._nodes, self._starts, (np.arange(n) + rng.random(n)) * (self.total / n))
 
-    def sample_with(self, other: "SumTree", n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def sample_with(self, other: SumTree, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Draw as from one tree in which ``other`` follows this one, and return the indices drawn from each."""
         return _descend_both(self._nodes, self._starts, other._nodes, other._starts, rng.random(n))
 
-    def update_with(self, other: "SumTree", border: int, indices: np.ndarray, priorities: np.ndarray) -> None:
+    def update_with(self, other: SumTree, border: int, indices: np.ndarray, priorities: np.ndarray) -> None:
         """``update`` as in one tree, whose indices from ``border`` on are those of ``other``."""
         trees = self._nodes, self._starts, self.size, other._nodes, other._starts, other.size
         _update_both(*trees, border, *_checked(indices, priorities))

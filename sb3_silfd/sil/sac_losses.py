@@ -24,7 +24,7 @@ class ValueRange(NamedTuple):
     low: float = th.inf
     high: float = -th.inf
 
-    def widened(self, returns: th.Tensor, discounts: th.Tensor) -> "ValueRange":
+    def widened(self, returns: th.Tensor, discounts: th.Tensor) -> ValueRange:
         """Take in the value of each transition if it repeated for ever. No value can lie outside all of those."""
         repeated = (returns / (1 - discounts))[~returns.isnan()]
         if not len(repeated):

@@ -14,6 +14,5 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise ImportError(
-            f'This needs {error.name}, which is missing. Install it: pip install "sb3_silfd[{extra}]"'
-        ) from error
+        command = f'pip install "sb3_silfd[{extra}]"' + (" && pip install --no-deps dm-control" if extra == "dmc" else "")
+        raise ImportError(f"This needs {error.name}, which is missing. Install it: {command}") from error

@@ -31,7 +31,7 @@ def make_schedule(value: ScheduleLike, name: str, high: float = math.inf) -> Sch
             numbers = [float(value)]
         else:
             numbers = [float(number) for number in value]  # type: ignore[union-attr]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = []
     if not 1 <= len(numbers) <= 3:
         raise ValueError(

@@ -43,7 +43,7 @@ class _StoreDict(utils.StoreDict):
             try:
                 super().__call__(parser, namespace, [pair], option_string)
                 pairs[key] = getattr(namespace, self.dest)[key]
-            except (NameError, SyntaxError):
+            except NameError, SyntaxError:
                 pairs[key] = parse_yaml(text, f"{option_string} {key}")
         setattr(namespace, self.dest, pairs)
 
@@ -112,8 +112,6 @@ class Manager(exp_manager.ExperimentManager):
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
         register(self.algo)
         hyperparams = evaluated(hyperparams)
-        if isinstance(hyperparams.get("normalize"), dict):  # older zoos read only the string form
-            self.normalize_kwargs, hyperparams["normalize"] = hyperparams["normalize"], True
         if hyperparams.get("noise_type") is None:  # the zoo would hand it to the constructor
             hyperparams.pop("noise_type", None)
         self.env_kwargs = hyperparams.pop("env_kwargs", None) or {}

@@ -53,6 +53,6 @@ def describe(algo: str) -> Algorithm:
     return ALGORITHMS.get(algo, _STOCK)
 
 
-def algorithm_class(algo: str) -> type["BaseAlgorithm"]:
+def algorithm_class(algo: str) -> type[BaseAlgorithm]:
     """The class of an algorithm, ours or the zoo's. This is what imports torch."""
     return resolve_name(ALGORITHMS[algo].path) if algo in ALGORITHMS else resolve_name("rl_zoo3:ALGOS")[algo]

@@ -32,7 +32,7 @@ class RunFolder:
         self.params = self.path / EnvironmentName(env_id)
 
     @classmethod
-    def latest(cls, log_folder: str, algo: str, env_id: str, seed: int | None) -> "RunFolder | None":
+    def latest(cls, log_folder: str, algo: str, env_id: str, seed: int | None) -> RunFolder | None:
         """The run that began last, among those of this ``seed`` if one is given."""
         name = EnvironmentName(env_id)
         runs = [cls(path.parents[1], env_id) for path in Path(log_folder, algo).glob(f"{name}_*/{name}/args.yml")]
@@ -59,7 +59,7 @@ class RunFolder:
         arguments = self.arguments()
         return [f"--{name.replace('_', '-')}={arguments[name]}" for name in _KEPT_FLAGS if name in arguments]
 
-    def checkpoints(self) -> list["RunFolder"]:
+    def checkpoints(self) -> list[RunFolder]:
         """Its checkpoints, the latest last. There are two only if the run was killed between writing and pruning."""
         paths = {int(path.name.partition("_")[2]): path for path in self.path.glob("checkpoint_[0-9]*[0-9]")}
         return [RunFolder(paths[steps], self.env_id) for steps in sorted(paths)]

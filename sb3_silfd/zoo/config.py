@@ -16,6 +16,7 @@ from rl_zoo3 import exp_manager
 
 from sb3_silfd.common.on_policy import BASES, base_name
 from sb3_silfd.utils.files import bundled_dir
+from sb3_silfd.utils.signatures import signature
 from sb3_silfd.zoo.algorithms import ALGORITHMS, algorithm_class, describe
 from sb3_silfd.zoo.launch import check_known, closest, one_line
 from sb3_silfd.zoo.yaml_file import as_mapping, read_yaml
@@ -50,7 +51,7 @@ def constructor_types(algo: str, base: str = "ppo") -> dict[str, str]:
     types: dict[str, str] = {}
     for cls in classes:
         if "__init__" in vars(cls):
-            parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+            parameters = list(signature(cls.__init__).parameters.values())[1:]
             for parameter in parameters:
                 if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) and parameter.name[0] != "_":
                     types.setdefault(parameter.name, inspect.formatannotation(parameter.annotation).strip("'"))

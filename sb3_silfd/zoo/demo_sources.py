@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from inspect import signature
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -13,6 +12,7 @@ import gymnasium as gym
 from sb3_silfd.demonstrations import Demonstrations
 from sb3_silfd.envs import TASKS, load_demos
 from sb3_silfd.envs.experts import expert_names, load_expert
+from sb3_silfd.utils.signatures import signature
 from sb3_silfd.zoo.algorithms import describe
 from sb3_silfd.zoo.identity import checksums
 from sb3_silfd.zoo.launch import check_known

@@ -82,7 +82,7 @@ class Experiment(Manager):
             self.vec_env_class = FastDummyVecEnv
 
     @classmethod
-    def of(cls, algo: str, env_id: str, settings: dict[str, Any], log_folder: str, **kwargs: Any) -> "Experiment":
+    def of(cls, algo: str, env_id: str, settings: dict[str, Any], log_folder: str, **kwargs: Any) -> Experiment:
         """
         An experiment that no command line describes.
 

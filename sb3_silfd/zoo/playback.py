@@ -33,7 +33,7 @@ class _Player:
         self.env = VecRewardFeed(create_test_env(*args, **kwargs))
         return self.env
 
-    def load(self, path: str, env: VecEnv | None = None, **kwargs: Any) -> "_Player":
+    def load(self, path: str, env: VecEnv | None = None, **kwargs: Any) -> _Player:
         if issubclass(self.algorithm, OffPolicyAlgorithm):
             kwargs["buffer_size"] = 1
         use_own_statistics(self.env, Path(path))

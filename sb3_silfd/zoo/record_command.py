@@ -66,7 +66,7 @@ def _model_env(args: argparse.Namespace, **env_kwargs: Any) -> Any:
     return SavedModel.at(args.model, args.env, args.vecnormalize).make_env(**env_kwargs)
 
 
-def _load_model(args: argparse.Namespace) -> "BaseAlgorithm":
+def _load_model(args: argparse.Namespace) -> BaseAlgorithm:
     from stable_baselines3.common.utils import set_random_seed
 
     from sb3_silfd.acting.archives import load_model

@@ -13,7 +13,7 @@ _COLORS = ("tab:blue", "tab:orange", "tab:green", "tab:red", "tab:purple", "tab:
 _OTHERS, _AGENT = "0.5", "0.9"
 
 
-def plot_demo_report(report: "DemoReport") -> Figure:
+def plot_demo_report(report: DemoReport) -> Figure:
     """Three panels: each demonstration's share of the imitation, those shares over time, and when each was outgrown."""
     order = np.argsort(-report.total_shares, kind="stable")
     named = [episode for episode in order[: len(_COLORS)] if report.total_shares[episode] > 0]

@@ -55,7 +55,7 @@ class SavedModel:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def at(cls, path: str, env_id: str | None = None, vecnormalize: str | None = None) -> "SavedModel":
+    def at(cls, path: str, env_id: str | None = None, vecnormalize: str | None = None) -> SavedModel:
         """Look around a model's file. ``env_id`` takes the place of its run's."""
         saved = cls(Path(path).expanduser(), env_id, vecnormalize)
         known_raw = read_attributes(saved.path).get("_archive", {}).get("normalized") is False

@@ -39,7 +39,7 @@ class Flags:
     :param reading: Keywords for ``Demonstrations.load``
     :param checkpoint_seconds: The time between checkpoints
     :param resumed: The run that ``--resume`` goes on with
-    :param trial_id: The trial of a study to take hyperparameters from, a flag that older zoos lack
+    :param trial_id: The trial of a study to take hyperparameters from. The zoo would ignore trial 0, and misread the others.
     :param cleanup: What the command closes at its end
     """
 
@@ -196,7 +196,7 @@ class Training(Experiment):
         previous = signal.signal(signal.SIGINT, self._stop.handle)
         try:
             self.learn_from(model, done)
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             if not self._stop.interrupted:  # the signal also ends the processes of `--vec-env subproc`
                 raise
         finally:

@@ -80,7 +80,7 @@ def _work(run: Run, runs_folder: Path, connection: Connection) -> None:
     connection.send(execute(run, runs_folder))
 
 
-def run_locally(runs: Sequence[Run], runs_folder: Path, jobs: int) -> Generator[tuple[Run, Outcome], None, None]:
+def run_locally(runs: Sequence[Run], runs_folder: Path, jobs: int) -> Generator[tuple[Run, Outcome]]:
     """Give each run a process, ``jobs`` at a time, and yield outcomes as they come."""
     # Runs share no state, and a fork server pays for the imports once. torch imports _dynamo with its first optimizer.
     context: Any = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
@@ -103,7 +103,7 @@ def run_locally(runs: Sequence[Run], runs_folder: Path, jobs: int) -> Generator[
                 with connection:
                     try:
                         outcome = connection.recv()
-                    except (EOFError, ConnectionError):
+                    except EOFError, ConnectionError:
                         process.join()
                         outcome = {"error": f"The run's process died with exit code {process.exitcode}"}
                 process.join()
@@ -114,7 +114,7 @@ def run_locally(runs: Sequence[Run], runs_folder: Path, jobs: int) -> Generator[
             process.join()
 
 
-def run_on_ray(runs: Sequence[Run], runs_folder: Path, address: str) -> Generator[tuple[Run, Outcome], None, None]:
+def run_on_ray(runs: Sequence[Run], runs_folder: Path, address: str) -> Generator[tuple[Run, Outcome]]:
     """Give each run one CPU of a running Ray cluster, and yield outcomes as they come."""
     url = urlsplit(address if "//" in address else f"//{address}")
     if url.port:  # Ray itself would retry for minutes

@@ -92,3 +92,12 @@ def test_an_offline_model_that_lost_its_statistics_is_refused(algorithm, tmp_pat
 def test_a_policy_for_other_observations_is_refused():
     with pytest.raises(ValueError, match="observation_space"):
         PolicyDriver(PPO("MlpPolicy", cartpoles(1)).policy, gym.make("CartPole-v1"))
+
+
+def test_a_model_may_annotate_with_names_that_only_type_checkers_import():
+    class Pusher:
+        def predict(self, observation: Tensor, *args, **kwargs):  # noqa: F821
+            return np.ones(len(observation), int), None
+
+    env = make_vec_env("CartPole-v1")
+    assert set(by_seed(env, PolicyDriver(Pusher(), env), [0])[0].episode.actions) == {1}

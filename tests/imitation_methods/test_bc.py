@@ -17,8 +17,6 @@ from sb3_silfd import BC, BCSIL
 from sb3_silfd.zoo.bc_ppo import BCThenPPO
 from tests.cue_env import ACTIONS, Cue
 
-pytestmark = pytest.mark.imitation
-
 
 def clone(task, env=None, steps=40, **kwargs):
     return BC(task.policy, env or task, task.demos(), learning_rate=0.01, batch_size=32, seed=0, **kwargs).learn(steps)

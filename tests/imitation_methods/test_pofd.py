@@ -14,8 +14,6 @@ from sb3_silfd.common.on_policy import BASES
 from sb3_silfd.pofd.discriminator import discriminator_loss, imitation_rewards
 from tests.cue_env import Cue
 
-pytestmark = pytest.mark.imitation
-
 SMALL = {"n_steps": 128, "batch_size": 64, "n_epochs": 4, "learning_rate": 3e-3, "disc_updates": 8, "seed": 0}
 
 

@@ -130,7 +130,6 @@ def test_the_clone_is_paid_raw_rewards_under_wrappers(kwargs):
 
 
 @pytest.mark.parametrize("imitator_normalizes", [False, True])
-@pytest.mark.imitation
 def test_a_ready_imitator_sees_observations_as_it_was_trained_to(imitator_normalizes):
     def make(normalize):
         return VecNormalize(make_vec_env(Cue, 2)) if normalize else make_vec_env(Cue, 2)
@@ -140,7 +139,6 @@ def test_a_ready_imitator_sees_observations_as_it_was_trained_to(imitator_normal
     assert set(pinned(model)) == {5}
 
 
-@pytest.mark.imitation
 def test_an_imitator_may_be_a_path_or_a_trainer_of_the_library(tmp_path):
     task = Cue()
     model = BC("MlpPolicy", task, task.demos(), 0.01, 16, seed=0).learn(50)
@@ -161,7 +159,6 @@ def test_a_decision_transformer_is_told_the_rewards():
     assert np.median(pinned(SILfIL("MlpPolicy", Cue(), il_policy=imitator, **SMALL).learn(50))) == 5
 
 
-@pytest.mark.imitation
 def test_unfit_imitators_are_refused():
     with pytest.raises(ValueError, match="predict"):
         SILfIL("MlpPolicy", Cue(), il_policy=3)
@@ -185,7 +182,6 @@ def test_an_endless_episode_is_an_error_not_a_hang():
         (Cue(action="box"), {"use_sde": True, "policy_kwargs": {"squash_output": True, "log_std_init": -2}}),
     ],
 )
-@pytest.mark.imitation
 def test_bcsil_clones_into_the_policy_once_and_pins_nothing(task, kwargs):
     model = BCSIL("MlpPolicy", task, task.demos().without_rewards(), bc_steps=150, seed=0, **kwargs).learn(0)
     assert evaluate_policy(model, model.get_env(), 4)[0] == 5

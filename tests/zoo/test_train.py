@@ -15,9 +15,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_silfd import SILfD
 from sb3_silfd.zoo.algorithms import ALGORITHMS, describe
 
-NEEDS_IMITATION = ("silfil", "bcsil", "bc", "bc_ppo", "pofd")
-EVERY_ALGORITHM = [pytest.param(algo, marks=[pytest.mark.imitation] * (algo in NEEDS_IMITATION)) for algo in ALGORITHMS]
-
 
 def model_path(run=1, algo="silfd", env="Pick-v0"):
     return f"logs/{algo}/{env}_{run}/{env}.zip"
@@ -35,7 +32,7 @@ def test_first_command_of_the_readme_solves_chain(cli):
     assert "| SILfD/Chain-v0 | silfd  | 100 " in cli("plot logs --x steps").out
 
 
-@pytest.mark.parametrize("algo", [*EVERY_ALGORITHM, "ppo"])
+@pytest.mark.parametrize("algo", [*ALGORITHMS, "ppo"])
 def test_train_resume_enjoy_and_record(cli, demo_file, quick, algo):
     env = "PickBox-v0" if algo in ("ddpgfd", "rlpd", "silfd_sac", "silfil_sac") else "Pick-v0"
     demos = f"--demos {demo_file(env)}" if describe(algo).takes_demos else ""
@@ -158,7 +155,6 @@ def test_bundled_teachers(cli, quick):
     assert "2 episodes" in cli(f"train --algo ddpgfd --env InvertedPendulum-v5 -n 8 --eval-episodes 1 {params}").out
 
 
-@pytest.mark.imitation
 def test_bc_ppo_is_stock_ppo_that_starts_from_the_clone(cli, demo_file):
     params = "-params n_steps:16 batch_size:16 learning_rate:0.0 bc_steps:30"
     assert "Deterministic return: 5 " in cli(f"train --algo bc_ppo --env Pick-v0 --demos {demo_file()} -n 16 {params}").out

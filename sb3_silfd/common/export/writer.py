@@ -5,7 +5,6 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from inspect import signature
 
 import numpy as np
 import torch as th
@@ -24,6 +23,7 @@ from sb3_silfd.common.export.heads import Head, head_for
 from sb3_silfd.data.vec_layers import raw_observation_space, stages
 from sb3_silfd.utils.files import atomic_write
 from sb3_silfd.utils.optional import require
+from sb3_silfd.utils.signatures import signature
 
 
 def export_model(model: BaseAlgorithm, path: str | os.PathLike[str], env: VecEnv | None) -> str:
@@ -76,7 +76,7 @@ def export_model(model: BaseAlgorithm, path: str | os.PathLike[str], env: VecEnv
     return "\n".join(f"  {kind} {value.name}: {describe(value.type)}" for kind, values in ends.items() for value in values)
 
 
-def _name_ends(program: "th.onnx.ONNXProgram", names: list[str]) -> None:
+def _name_ends(program: th.onnx.ONNXProgram, names: list[str]) -> None:
     """Name the inputs and outputs. The exporter would let a key such as ``"linear"`` clash with a value inside."""
     graph = program.model.graph
     for value in (*graph.initializers.values(), *(value for node in graph.all_nodes() for value in node.outputs)):

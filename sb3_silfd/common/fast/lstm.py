@@ -211,7 +211,7 @@ class RecurrentTower:
         """Each layer's parts of a flat vector."""
         return [tuple(vector[segment].reshape(shape) for segment, shape in layer) for layer in self._segments]
 
-    def over(self, lengths: np.ndarray, states: np.ndarray) -> "Pass":
+    def over(self, lengths: np.ndarray, states: np.ndarray) -> Pass:
         """
         What stands in for a ``Tower`` on one batch of runs.
 

@@ -33,7 +33,7 @@ from sb3_silfd.common.sequences import Sequences, as_rnn_states
 class Derived:
     """What is derived from a policy's modules, and holds for as long as the snapshot does."""
 
-    def __init__(self, policy: "FastPolicy"):
+    def __init__(self, policy: FastPolicy):
         self.action_dist = policy.action_dist
         self.network: Network | None = None
         self._stepper: FlatStepper | None = None

@@ -1,7 +1,5 @@
 """Named arrays: dicts, data frames, and what npz, HDF5 and Parquet files hold."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Turns Arrow columns into NumPy arrays."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

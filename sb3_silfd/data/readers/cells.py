@@ -1,7 +1,5 @@
 """Turns the text cells of a table's column into an array."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """HDF5 files: flat arrays as in D4RL, numbered ones as in d3rlpy, or one group an episode as in robomimic."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import ChainMap

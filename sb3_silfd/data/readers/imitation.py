@@ -1,7 +1,5 @@
 """Trajectories of the ``imitation`` library: saved folders and older npz files. Neither needs the library."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """LeRobot datasets of versions 2 and 3, read without the ``lerobot`` package."""
 
-from __future__ import annotations
-
 import io
 import json
 import re

@@ -1,11 +1,8 @@
 """Minari datasets, read and written through the ``minari`` library."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import replace
-from inspect import signature
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -95,11 +92,11 @@ def write_minari(demos: Recording, dataset_id: str) -> Path:
         raise ValueError(f"The Minari dataset {dataset_id} exists already, at {folder}. Choose another name or version.")
     buffer_class = require("minari.data_collector", "data").EpisodeBuffer
     new_storage = require("minari.dataset.minari_storage", "data").MinariStorage.new
-    # The last Minari for Python 3.10 lacks this option, and its HDF5 files keep images as they are.
-    lossless = {"jpeg_encoding": False} if "jpeg_encoding" in signature(new_storage).parameters else {}
     with atomic_path(folder) as partial:
         partial.mkdir()
-        storage = new_storage(partial / "data", info.observation_space, info.action_space, _storable_spec(info), **lossless)
+        storage = new_storage(
+            partial / "data", info.observation_space, info.action_space, _storable_spec(info), jpeg_encoding=False
+        )
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
         storage.update_episodes(buffer_class(**_buffer_fields(episode)) for episode in demos.episodes)
     return folder
@@ -116,7 +113,7 @@ def _storable_spec(info: EnvInfo) -> EnvSpec | None:
     spec = replace(spec, entry_point=maker, max_episode_steps=info.max_episode_steps)
     try:
         spec.to_json()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return EnvSpec(spec.id, max_episode_steps=info.max_episode_steps)
     return spec
 

@@ -6,8 +6,6 @@ The package's own format: an npz file without pickle.
 Version 2 added the episodes' ids, groups and fragments to the JSON, and whether actions are yet to be clipped.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import zipfile
@@ -95,7 +93,9 @@ def read_native(arrays: Mapping[str, np.ndarray]) -> Recording:
         header.get("clips_actions"),
     )
     return Recording(
-        list(map(Episode, observations, *fields, *flags, *labels)), env_info, [f"layout: sb3_silfd format {header['version']}"]
+        list(map(Episode, observations, *fields, *flags, *labels, strict=True)),
+        env_info,
+        [f"layout: sb3_silfd format {header['version']}"],
     )
 
 

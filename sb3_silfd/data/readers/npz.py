@@ -1,7 +1,5 @@
 """npz files. Their arrays are read one at a time, once the size that each declares has passed."""
 
-from __future__ import annotations
-
 import math
 import zipfile
 from collections.abc import Iterator, Mapping

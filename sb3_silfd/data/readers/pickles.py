@@ -1,7 +1,5 @@
 """Pickled sources. Nothing here runs unless the caller allowed it."""
 
-from __future__ import annotations
-
 import pickle
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """One record a step or episode: JSON files, lists of dicts, and objects such as named tuples."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping, Sequence

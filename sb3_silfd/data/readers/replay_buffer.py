@@ -1,7 +1,5 @@
 """Stable-Baselines3 replay buffers, with or without Dict observations."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Arrays whose first axis counts episodes: shaped (episodes, steps, values), or lists of unequal arrays."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 
@@ -71,7 +69,7 @@ def _refuse_steps_first(fields: Fields, observations: np.ndarray) -> None:
     if flags[:, :-1].any() and shape[0] > shape[1] and not 2 * along_second < along_first:
         doubtful = not is_blank(observations[flags[:, :-1].any(axis=1), -1]).all()
     else:
-        doubtful = shape[0] > shape[1] and 0 < 2 * along_first < along_second
+        doubtful = bool(shape[0] > shape[1] and 0 < 2 * along_first < along_second)
     if doubtful:
         raise ValueError(
             f"actions: expected the axes (episodes, steps), but {shape} looks like (steps, envs). Pass a list with one dict "

@@ -1,7 +1,5 @@
 """CSV logs with one row a step."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections.abc import Iterator
@@ -67,7 +65,7 @@ def _rows(file: TextIO, header_line: int, delimiter: str, header: list[str]) -> 
     reader = _reader(islice(file, header_line, None), delimiter)
     width = max(index for index, name in enumerate(header) if name) + 1
     for cells in reader:
-        if not "".join(cells).strip() or all(map(str.__eq__, map(str.strip, cells), header)):
+        if not "".join(cells).strip() or all(map(str.__eq__, map(str.strip, cells), header, strict=False)):
             continue
         # A full row that starts with the mark is data: #1, or a spreadsheet's #N/A.
         if cells[0].startswith("#") and (len(cells) < width or cells[0][1:2] in ("", " ")):

@@ -6,7 +6,6 @@ Agents and bombs are both "pieces": the first ``MAX_AGENTS`` slots are agents, a
 """
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -33,7 +32,7 @@ N_CELLS = STRIDE**2
 # What each action, or direction of a bomb, adds to a cell.
 OFFSETS = np.array([0, -STRIDE, STRIDE, -1, 1, 0])
 
-Game: TypeAlias = np.record
+type Game = np.record
 
 _FIELDS = [
     ("random_state", np.uint64),
