@@ -581,12 +581,12 @@ def test_bad_input_raises(action_space):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_tracing_records_the_network():
+def test_exporting_records_the_network():
     policy = make_pair()[1].policy
     obs = th.randn(2, 5)
     with th.no_grad():
-        traced = th.jit.trace_module(policy, {"predict_values": obs})
-        assert_close(traced.predict_values(-obs), policy.predict_values(-obs))
+        exported = th.export.export(policy, (obs, True)).module()
+        assert_close(exported(-obs, True)[1], policy.predict_values(-obs))
 
 
 class ReusingInfo(gym.Wrapper):

@@ -25,3 +25,4 @@ methods:
   SILfD with memory: {algo: silfd, policy: MlpLstmPolicy}
   SILfD without memory: {algo: silfd}
   RecurrentPPO: {algo: ppo_lstm}
+  SILfD with memory, five times as long: {algo: silfd, policy: MlpLstmPolicy, envs: {MiniGrid-MemoryS9-v0: {n_timesteps: 2e5}}}

@@ -9,7 +9,7 @@ from sb3_silfd.zoo.sweep_file import read_sweep
 
 PAPERS = ("chain", "pommerman", "control", "dilution", "teachers")
 #: Their pages say which runs are done
-UNFINISHED = ("sac", "users")
+UNFINISHED = ("memory", "sac", "users")
 ON_POLICY = ("silfd", "silfil", "sil", "bcsil", "bc_ppo", "pofd")
 
 

@@ -59,11 +59,6 @@ class Derived:
         return self._stepper
 
 
-def _is_traced() -> bool:
-    """Tracing and compiling have to see the policy's own torch operations."""
-    return th.jit.is_tracing() or th.compiler.is_compiling()
-
-
 def _given(masks: Masks) -> tuple:
     """Only the maskable policies take masks."""
     return () if masks is None else (masks,)
@@ -98,7 +93,8 @@ class FastPolicy(BasePolicy):
         return {name: value for name, value in super().__getstate__().items() if name != "_derived"}
 
     def _network_for(self, obs: PyTorchObs, has_gradient: bool = False) -> Network | None:
-        if (th.is_grad_enabled() and not has_gradient) or _is_traced():
+        # Exporting and compiling have to see the policy's own torch operations
+        if (th.is_grad_enabled() and not has_gradient) or th.compiler.is_compiling():
             return None
         for tensor in obs.values() if isinstance(obs, dict) else (obs,):
             if type(tensor) is not th.Tensor or tensor.requires_grad:
@@ -109,7 +105,7 @@ class FastPolicy(BasePolicy):
         return th.from_numpy(actions.reshape(-1, *self.action_space.shape))  # type: ignore[misc]
 
     def _rounds_cnn(self) -> bool:
-        return self.mixed_precision and not _is_traced() and self.derived.has_plain_cnn
+        return self.mixed_precision and not th.compiler.is_compiling() and self.derived.has_plain_cnn
 
     def extract_features(self, obs: PyTorchObs, features_extractor: Any = None) -> Any:
         # Rollouts and updates both come through here, so they round alike. `predict` does not, and is exact.
