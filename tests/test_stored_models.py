@@ -6,9 +6,12 @@ When a format's version is raised, ``python -m tests.test_stored_models`` adds i
 
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
+from torch import nn
 
+from sb3_silfd import SIL
 from sb3_silfd.acting.archives import load_model, read_attributes
 from sb3_silfd.common.algorithm import FORMAT_VERSION
 from sb3_silfd.replay.files import FORMAT_VERSION as BUFFER_VERSION
@@ -78,6 +81,31 @@ def test_stored_model_acts_as_it_did_and_resumes(version, name, obs):
         model.load_replay_buffer(path)
         assert_holds(model.replay_buffer, expected)
     assert_updates_weights(name, model, reset_num_timesteps=False)
+
+
+def test_schedules_that_are_another_pythons_bytecode_are_asked_for_and_never_run(tmp_path):
+    """Saved under Python 3.11, with a closure as `learning_rate` and a lambda as `clip_range`."""
+    path = FIXTURES / "models_v1" / "SIL_closures"
+    assert load_model(path).predict(np.zeros(4))[0] in (0, 1)
+    SIL.load(path, learning_rate=0.01).save(tmp_path / "again")
+    with pytest.raises(ValueError, match=r"anew: load\(path, clip_range=...\)"):
+        SIL.load(tmp_path / "again", gym.make("CartPole-v1")).learn(64)
+    SIL.load(tmp_path / "again", gym.make("CartPole-v1"), clip_range=lambda left: 0.3).learn(64).save(tmp_path / "again")
+    model = SIL.load(tmp_path / "again")
+    assert (model.lr_schedule(1), model.clip_range(1)) == (0.01, 0.3)
+
+
+def test_a_class_that_is_another_pythons_bytecode_is_refused(tmp_path, monkeypatch):
+    class Own(nn.ReLU):
+        def forward(self, x):
+            return x.abs()
+
+    with monkeypatch.context() as other:
+        other.setattr("platform.python_version", lambda: "3.11.7")
+        SIL("MlpPolicy", "CartPole-v1", policy_kwargs={"activation_fn": Own}).save(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"cannot run, in: policy_kwargs\."):
+        load_model(tmp_path / "model")
+    assert SIL.load(tmp_path / "model", custom_objects={"policy_kwargs": {"activation_fn": Own}}).policy.activation_fn is Own
 
 
 def test_a_model_of_a_later_format_is_refused(tmp_path, monkeypatch):

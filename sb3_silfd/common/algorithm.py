@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,7 +16,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import get_device
 
-from sb3_silfd.acting.archives import read_attributes, wrapper_notes
+from sb3_silfd.acting.archives import read_attributes, stand_ins, wrapper_notes
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.watch import watch_wrappers
 from sb3_silfd.common.devices import has_encoder
@@ -47,6 +47,8 @@ class DemoAlgorithm(BaseAlgorithm):
     #: Whether ``device="auto"`` takes a GPU even for a policy without a CNN
     always_suits_gpu: ClassVar[bool] = False
     _demo_store: DemoStore | None = None
+    # Arguments for which `load` could give only placeholders
+    _lost_schedules: Sequence[str] = ()
 
     def __init__(self, policy: str | type[BasePolicy], env: GymEnv | str | None, *args: Any, **kwargs: Any):
         if kwargs.get("device", "auto") == "auto" and env is not None and th.cuda.is_available():
@@ -135,6 +137,11 @@ class DemoAlgorithm(BaseAlgorithm):
             )
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        if self._lost_schedules:
+            raise ValueError(
+                "This model's schedules were saved as code of another version of Python, which this one cannot run. "
+                f"To resume training, pass them anew: load(path, {', '.join(f'{name}=...' for name in self._lost_schedules)})."
+            )
         self._check_ready()
         if self._demo_store and self.env is not None:
             watch_wrappers(self.env, self.requires_rewards)
@@ -206,7 +213,12 @@ class DemoAlgorithm(BaseAlgorithm):
         if unknown := sorted(set(kwargs) - known):
             raise TypeError(f"{cls.algorithm_name()}.load() got unexpected keywords: {', '.join(unknown)}")
         device = get_device(archive.get("auto_device", "auto") if device == "auto" else device)
+        given = {*(custom_objects or ()), *kwargs}
+        placeholders = stand_ins(path, given)
+        custom_objects = {**placeholders, **(custom_objects or {})}
         model = super(DemoAlgorithm, target).load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        # `lr_schedule` is made anew from `learning_rate`
+        model._lost_schedules = sorted({*model._lost_schedules, *placeholders} - {*given, "lr_schedule"})
         if demos is not None:
             model.set_demos(demos, allow_pickle)
         return model
