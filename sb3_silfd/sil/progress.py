@@ -32,6 +32,11 @@ class Progress:
         """The mean of the recent returns, of which there must be one."""
         return sum(self.recent) / len(self.recent)
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether a whole window of episodes has had one return, and so gave no hint of what to change."""
+        return len(self.recent) == WINDOW and bool(np.ptp(self.recent) <= TIE * abs(self.average))
+
     def add(self, episode_return: float, timesteps: int) -> None:
         self.recent = [*self.recent[1 - WINDOW :], episode_return]
         if not self.peaks or self.average > self.peaks[-1][1]:

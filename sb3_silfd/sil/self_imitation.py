@@ -19,6 +19,7 @@ from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.candidates import best_demos
 from sb3_silfd.sil.config import SILConfig
 from sb3_silfd.sil.imitator import Imitator
+from sb3_silfd.sil.noise import may_choose_noise, next_noise, set_noise
 from sb3_silfd.sil.progress import MIN_EPISODES, Progress, has_collapsed
 from sb3_silfd.sil.report import DemoReport, DemoUsage
 from sb3_silfd.sil.warm_start import WarmStart
@@ -188,6 +189,10 @@ class SelfImitation:
             buffer.chosen = self._chosen
             buffer.min_score, effort = self.progress.worth_imitating(buffer.episode_scores())
         model.logger.record("sil/effort", effort)
+        if self.config.race and self.config.fade and effort and self.progress.is_flat and may_choose_noise(model):
+            # The noise may be what keeps it from the rewards that the imitated episodes found.
+            set_noise(model.policy, next_noise(model.policy, units), units)
+            self.progress.recent = self.progress.recent[-MIN_EPISODES:]
         is_trusted = buffer.demos.info["trusted"]
         self._credits += self._new_steps * self.config.update_ratio * np.array([effort, TRUSTED_EFFORT * is_trusted.any()])
         n_updates, n_trusted_updates = self._credits.astype(int)

@@ -22,10 +22,11 @@ from sb3_silfd.sil import sac
 from sb3_silfd.sil.candidates import candidates
 from sb3_silfd.sil.cloning import clone, new_policy
 from sb3_silfd.sil.lstm_start import initialize_memory
+from sb3_silfd.sil.noise import NOISES, may_choose_noise, set_noise
 from sb3_silfd.sil.race import Stopped
 from sb3_silfd.sil.rollouts import Search, imitator_driver
 from sb3_silfd.sil.sil import SIL
-from sb3_silfd.sil.warm_start import NOISES, Entrant, WarmStart
+from sb3_silfd.sil.warm_start import Entrant, WarmStart
 from sb3_silfd.utils.checks import as_number
 
 #: A network smooths rare choices away. This entropy bonus gives them back their share, and adds next to none to the others.
@@ -141,8 +142,8 @@ class SILfIL(SIL):
         entrants = [Entrant(policy, source) for source in sources if source.name == "all"]
         if kwargs == self.policy_kwargs and len(sources) > 1:
             policy = start.judge(start.clones(policy, [s for s in sources if s.name != "all"], entrants)).policy
-        else:
-            start.set_noise(policy, NOISES[0])
+        elif may_choose_noise(self):
+            set_noise(policy, NOISES[0], start.units)
         search.clone = policy if kwargs == self.policy_kwargs else None
         return PolicyDriver(policy, self.env, deterministic=False, wrappers=stages(self.env))
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch as th
 from gymnasium import spaces
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -15,18 +14,19 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from sb3_silfd.acting.driver import PolicyDriver
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.standardize import fit_standardizers
-from sb3_silfd.common.units import Units, has_action_noise
+from sb3_silfd.common.units import Units
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.candidates import Candidate, best_demos, candidates
 from sb3_silfd.sil.cloning import clone, hold_out, new_policy, steps_for
 from sb3_silfd.sil.config import SILConfig
 from sb3_silfd.sil.imitator import Imitator
 from sb3_silfd.sil.lstm_start import cloning_steps, shorten_memory
+from sb3_silfd.sil.noise import NOISES, may_choose_noise, set_noise
 from sb3_silfd.sil.progress import TIE
 from sb3_silfd.sil.race import Race, differences, race_budget
 
-#: Exploration noise for a clone, in half the range of the actions. Each is tried on at most this many seeds.
-NOISES, NOISE_SEEDS = (0.4, 0.2, 0.1, 0.05), 8
+#: Each size of exploration noise is tried on at most this many seeds
+NOISE_SEEDS = 8
 #: The trusted demonstrations' share of each batch that corrects a policy
 TRUSTED_SHARE = 0.75
 
@@ -90,7 +90,8 @@ class WarmStart:
         entrants = self.clones(start, sources, entrants)
         if self.config.race:
             return self.judge([*entrants, *short, Entrant(agent)])
-        self.set_noise(entrants[-1].policy, NOISES[0])
+        if may_choose_noise(self.model):
+            set_noise(entrants[-1].policy, NOISES[0], self.units)
         return entrants[-1]
 
     def clones(self, start: ActorCriticPolicy, sources: list[Candidate], entrants: list[Entrant]) -> list[Entrant]:
@@ -136,7 +137,7 @@ class WarmStart:
         if winner.source is not None and drivers[tied[-1]].source is None:
             if scores[winner.source.chosen].max() <= own_returns.mean() + TIE * abs(own_returns.mean()):
                 return drivers[tied[-1]]
-        if winner.source is not None:
+        if winner.source is not None and may_choose_noise(self.model):
             self._choose_noise(winner.policy, tied[0])
         return winner
 
@@ -145,7 +146,8 @@ class WarmStart:
         returns = self.race.returns()
         lead = max(differences(returns[driver], others).mean() for others in returns.values())
         for noise in NOISES:
-            if not self.set_noise(policy, noise) or lead <= 0 or noise == NOISES[-1]:
+            set_noise(policy, noise, self.units)
+            if lead <= 0 or noise == NOISES[-1]:
                 return
             noisy = PolicyDriver(policy, self.env, deterministic=False)
             self.race.play([noisy], min(NOISE_SEEDS, len(returns[driver])))
@@ -153,13 +155,6 @@ class WarmStart:
             spare = differences(latest[noisy], latest[driver]) + lead / 2
             if spare.mean() + spare.std() / np.sqrt(len(spare)) >= 0:
                 return
-
-    def set_noise(self, policy: ActorCriticPolicy, noise: float) -> bool:
-        """Set the exploration noise and return True, unless the policy has none or the user has chosen it."""
-        if not has_action_noise(policy) or "log_std_init" in self.model.policy_kwargs:
-            return False
-        policy.log_std.detach().copy_(th.as_tensor(np.log(noise * (1.0 if self.units.radius is None else self.units.radius))))
-        return True
 
     def correct(self, others: np.ndarray) -> np.ndarray:
         """

@@ -14,7 +14,7 @@ from sb3_silfd.common.defaults import task_settings
 from sb3_silfd.common.imitation_adapter import BC_STEPS, action_units
 from sb3_silfd.common.rates import TARGET_KL
 from sb3_silfd.common.units import has_action_noise
-from sb3_silfd.sil.warm_start import NOISES
+from sb3_silfd.sil.noise import NOISES
 
 
 class BCThenPPO(PPO):

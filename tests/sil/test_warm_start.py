@@ -163,6 +163,16 @@ def test_the_noise_is_as_high_as_the_task_bears_unless_it_is_given():
     assert noise(Ledge(0.25), policy_kwargs={"log_std_init": 1}) == pytest.approx(np.e, rel=0.1)
 
 
+@pytest.mark.parametrize("given", [False, True])
+def test_noise_that_hides_every_reward_is_lowered_unless_it_is_given(given):
+    task, loud = Ledge(0.25), np.log(10 * 0.4)
+    kwargs = {"policy_kwargs": {"log_std_init": loud}} if given else {}
+    model = SILfD("MlpPolicy", task, demos=task.demos(20), **SHORT, **kwargs).learn(1000)
+    model.policy.log_std.data.fill_(loud)
+    model.learn(4000, reset_num_timesteps=False)
+    assert (np.mean([info["r"] for info in model.ep_info_buffer]) > 0.1) != given
+
+
 def test_large_tasks_get_a_large_learner_unless_the_user_says_otherwise():
     env = gym.wrappers.TransformObservation(Follow(), lambda obs: obs.repeat(40), spaces.Box(-9, 9, (80,)))
     demos = Demonstrations.record(env, lambda obs: obs[:1], 1)
