@@ -37,13 +37,13 @@ methods:
     algo: rlpd
     backup_entropy: false
     envs:
-      FetchPickAndPlace-v4: {gradient_steps: 2}
-      AdroitHandDoorSparse-v1: &adroit {n_timesteps: 1e5, n_evaluations: 5, gradient_steps: 1}
+      FetchPickAndPlace-v4: {n_timesteps: 1e5, gradient_steps: 4}
+      AdroitHandDoorSparse-v1: &adroit {n_timesteps: 4e5, gradient_steps: 1}
       AdroitHandPenSparse-v1: *adroit
   SAC with the demonstrations:
     algo: sac_with_demos
     envs:
-      FetchPickAndPlace-v4: {replay_buffer_class: HerReplayBuffer}
-      AdroitHandDoorSparse-v1:
-      AdroitHandPenSparse-v1:
+      FetchPickAndPlace-v4: {n_timesteps: 1e5, replay_buffer_class: HerReplayBuffer}
+      AdroitHandDoorSparse-v1: {n_timesteps: 4e5}
+      AdroitHandPenSparse-v1: {n_timesteps: 4e5}
   SAC: {algo: sac, policy: MlpPolicy, envs: Pendulum-v1}
