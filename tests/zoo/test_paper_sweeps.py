@@ -23,8 +23,6 @@ def scaling(run):
 @pytest.mark.parametrize("name", sorted(path.stem for path in SWEEPS.glob("*.yml")))
 def test_committed_results_are_those_of_the_sweep_file(name):
     """Published figures come from the settings that the file shows, and no seed is left out."""
-    if name in ("users", "sac"):
-        pytest.importorskip("gymnasium_robotics"), pytest.importorskip("minigrid")
     runs = {run.labels: run for run in read_sweep(SWEEPS / f"{name}.yml")}
     path = RESULTS / name / "results.csv"
     results = read_runs(path) if path.exists() else {}
