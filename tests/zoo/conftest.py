@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
+import optuna  # noqa: F401 (its log keeps the stderr that it is imported under, which must not be one test's)
 import pytest
 
 from sb3_silfd import Demonstrations
