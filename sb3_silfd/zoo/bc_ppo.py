@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-import torch as th
 from stable_baselines3 import PPO
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv
@@ -14,7 +12,7 @@ from sb3_silfd.common.defaults import task_settings
 from sb3_silfd.common.imitation_adapter import BC_STEPS, action_units
 from sb3_silfd.common.rates import TARGET_KL
 from sb3_silfd.common.units import has_action_noise
-from sb3_silfd.sil.noise import NOISES
+from sb3_silfd.sil.noise import NOISES, may_choose_noise, set_noise
 
 
 class BCThenPPO(PPO):
@@ -68,6 +66,7 @@ class BCThenPPO(PPO):
         EnvView(self.env).hold_statistics()
         if has_action_noise(self.policy):
             # The clone's own noise is its error on the demonstrations, which says nothing of how far to explore.
-            radius = action_units(self.policy, clone.demo_store).radius
-            log_std = self.policy_kwargs.get("log_std_init", np.log(NOISES[0] * (1.0 if radius is None else radius)))
-            self.policy.log_std.detach().copy_(th.as_tensor(log_std))
+            if may_choose_noise(self):
+                set_noise(self.policy, NOISES[0], action_units(self.policy, clone.demo_store))
+            else:
+                self.policy.log_std.detach().fill_(self.policy_kwargs["log_std_init"])
