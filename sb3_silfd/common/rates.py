@@ -1,4 +1,4 @@
-"""The learning rates of PPO and A2C: the actor's follows the KL divergence of its updates, and the critic has its own."""
+"""The learning rates of PPO and A2C: the actor's follows the KL divergence of its updates, and the rest have their own."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,13 +10,12 @@ from stable_baselines3 import A2C
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 
+from sb3_silfd.common.units import has_action_noise
+
 #: The actor's rate is adapted to move the policy this far in each update, and an update stops at three times that
 TARGET_KL = 0.02
 #: A2C's updates are small and many. Together they may move it that far in this many env steps, as one of PPO's does.
 A2C_STEPS = 2048
-#: While returns do not rise, the updates are mostly noise, which wears a clone down. So each update without a new best
-#: average shrinks that distance by the first factor, down to the second.
-STALE_DECAY, MIN_KL_SHARE = 0.95, 0.2
 #: The rate stays above this share of the highest, and starts there after cloning
 MIN_RATE_SHARE = 0.01
 #: A clone takes a rate too low for its critic to keep up
@@ -38,25 +37,28 @@ def update_size(model: OnPolicyAlgorithm) -> float:
     return float(log_ratio.square().mean()) / 2 * max(A2C_STEPS / len(log_ratio), 1)
 
 
-def adapted_rate(rate: float, kl: float, highest: float, n_stale: float = 0) -> float:
-    """
-    The learning rate to follow ``rate``, at which an update moved the policy by ``kl``. That grows as the rate's square.
-
-    :param n_stale: Updates since the average return last rose above its best
-    """
-    target = TARGET_KL * max(STALE_DECAY**n_stale, MIN_KL_SHARE)
-    return float(np.clip(rate * np.clip(np.sqrt(target / max(kl, 1e-12)), 0.5, 4), MIN_RATE_SHARE * highest, highest))
+def adapted_rate(rate: float, kl: float, highest: float) -> float:
+    """The learning rate to follow ``rate``, at which an update moved the policy by ``kl``. That grows as the rate's square."""
+    return float(np.clip(rate * np.clip(np.sqrt(TARGET_KL / max(kl, 1e-12)), 0.5, 4), MIN_RATE_SHARE * highest, highest))
 
 
 @contextmanager
-def critic_apart(policy: ActorCriticPolicy) -> Iterator[None]:
-    """Within the block, the weights that the actor does not share form a group of the optimizer, with an ``OWN_RATE``."""
+def own_rates(policy: ActorCriticPolicy, noise_rate: float) -> Iterator[None]:
+    """
+    Within the block, the critic's own weights and the noise are in groups of the optimizer that have an ``OWN_RATE``.
+
+    :param noise_rate: At a clone's rate, the noise would never shrink as the policy becomes precise
+    """
     # A shared extractor is listed once, under its first name.
-    own = {id(parameter) for name, parameter in policy.named_parameters() if name.startswith(_CRITIC_MODULES)}
+    rates = {id(parameter): CRITIC_RATE for name, parameter in policy.named_parameters() if name.startswith(_CRITIC_MODULES)}
+    rates |= {id(policy.log_std): noise_rate} if has_action_noise(policy) else {}
     groups = policy.optimizer.param_groups
-    critic = {**groups[0], "params": [p for group in groups for p in group["params"] if id(p) in own], OWN_RATE: CRITIC_RATE}
-    others = [{**group, "params": [p for p in group["params"] if id(p) not in own]} for group in groups]
-    policy.optimizer.param_groups = [*others, critic]
+    others = [{**group, "params": [p for p in group["params"] if id(p) not in rates]} for group in groups]
+    own = [
+        {**groups[0], "params": [p for group in groups for p in group["params"] if rates.get(id(p)) == rate], OWN_RATE: rate}
+        for rate in dict.fromkeys(rates.values())
+    ]
+    policy.optimizer.param_groups = [*others, *own]
     try:
         yield
     finally:

@@ -88,22 +88,23 @@ def later_rows(stores: JoinedStores, rows: np.ndarray, fractions: np.ndarray) ->
 
 @njit
 def discounted_returns(
-    rewards: np.ndarray, kinds: np.ndarray, values: np.ndarray, gamma: float, next_return: float
+    rewards: np.ndarray, kinds: np.ndarray, values: np.ndarray, gamma: float, next_return: float, lam: float = 1.0
 ) -> np.ndarray:
     """
     The return from each of consecutive rows of whole episodes; NaN where the rewards were not recorded.
 
-    :param values: Read only in the last row of a truncated episode, whose return they complete
+    :param values: They complete the return of a truncated episode, in its last row
     :param next_return: That of the row after the last, if that one is a step
+    :param lam: Below 1, these are TD(lambda) returns, which also draw on the values of the steps ahead
     """
     returns = np.empty(len(rewards), np.float32)
     running = next_return
     for row in range(len(rewards) - 1, -1, -1):
         if kinds[row] == STEP:
-            running = rewards[row] + gamma * running
+            returns[row] = running = rewards[row] + gamma * running
+            running += (1 - lam) * (values[row] - running)
         else:
-            running = values[row] if kinds[row] == TRUNCATED else 0.0
-        returns[row] = running
+            returns[row] = running = values[row] if kinds[row] == TRUNCATED else 0.0
     return returns
 
 

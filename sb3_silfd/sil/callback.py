@@ -78,4 +78,5 @@ class SILCallback(BaseCallback):
         """No hook follows the model's ``train()``, so this waits for the next rollout or the end of training."""
         if self._rollout_ended:
             self._rollout_ended = False
+            self._sil.replay(Units())
             self._sil.after_update(Units())

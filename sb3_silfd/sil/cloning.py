@@ -45,6 +45,11 @@ def steps_for(n_rows: int, batch_size: int) -> int:
     return int(2.5 * np.sqrt(n_rows * batch_size))
 
 
+def width_factor(policy: ActorCriticPolicy) -> float:
+    """The square root of how many times wider than 64 units the actor is, and at least 1."""
+    return float(np.sqrt(max(policy.mlp_extractor.latent_dim_pi / 64, 1)))
+
+
 def hold_out(chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Flags for a tenth of the ``chosen`` episodes, if there are enough of them."""
     numbers, held_out = np.flatnonzero(chosen), np.zeros_like(chosen)
@@ -80,7 +85,7 @@ def clone(
     # The agent's rows, which come after the demonstrations', all get the last target.
     targets = np.append(buffer.demo_targets(imitator.critic) / imitator.units.value if critic else [], np.nan)
     counts, best, best_weights = np.zeros(len(buffer.demos.info) + 1, np.int64), -np.inf, None
-    rate = LEARNING_RATE / np.sqrt(max(policy.mlp_extractor.latent_dim_pi / 64, 1))
+    rate = LEARNING_RATE / width_factor(policy)
     decay = min(FEW_STEPS / n_rows, 1) if policy.activation_fn is th.nn.ReLU else 0
     optimizer = th.optim.AdamW(cloning_groups(policy, train_memory), rate, weight_decay=decay)
 

@@ -15,6 +15,8 @@ class SILConfig:
     :param batch_size: Steps in each update. 0 means 256, or 64 where a CNN or another trained extractor makes steps costly.
     :param window: For a recurrent policy, the most consecutive steps that a gradient flows through
     :param update_ratio: Updates per env step at full effort. More makes imitation stronger and training slower.
+    :param replay_ratio: Stored steps that are replayed for each env step, whatever their episodes returned.
+        ``fit_to_task`` turns this on for large tasks.
     :param vf_coef: Weight of the value loss, equation 3b
     :param ent_coef: Weight of the entropy bonus, alpha in equation 3a
     :param warm_start_steps: Most gradient steps for a clone of the warm start; 0 turns the warm start off
@@ -32,6 +34,7 @@ class SILConfig:
     batch_size: int = 0
     window: int = 256
     update_ratio: float = 0.02
+    replay_ratio: float = 0.0
     vf_coef: float = 0.05
     ent_coef: float = 0.0
     warm_start_steps: int = 5000

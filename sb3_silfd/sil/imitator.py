@@ -31,10 +31,13 @@ class Imitator:
         self, policy: ActorCriticPolicy, buffer: SILBuffer, view: EnvView, config: SILConfig, units: Units, gamma: float
     ):
         self.policy, self.buffer, self.view, self.config, self.units = policy, buffer, view, config, units
-        self.batch_size = config.batch_size or (64 if list(policy.features_extractor.parameters()) else 256)
+        has_trained_extractor = bool(list(policy.features_extractor.parameters()))
+        self.batch_size = config.batch_size or (64 if has_trained_extractor else 256)
         #: In the env's units, so for use outside ``training``
         self.critic = Critic(self._values, view.normalize_reward, gamma)
         self._memory = Memory(policy, buffer, view, config.window) if isinstance(policy, RecurrentActorCriticPolicy) else None
+        #: Whether its MLPs are all that it has to learn with
+        self.is_mlp = not has_trained_extractor and self._memory is None
 
     def batch(self, drawn: np.ndarray) -> np.ndarray:
         """The rows to train on, given a draw of single steps: those, or for a recurrent policy windows around some of them."""

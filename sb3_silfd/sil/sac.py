@@ -28,6 +28,7 @@ from sb3_silfd.sil.report import DemoReport, DemoUsage
 from sb3_silfd.sil.sac_buffer import ImitationBuffer
 from sb3_silfd.sil.sac_losses import ValueRange, ascent_loss, imitation_losses
 from sb3_silfd.sil.sac_start import CloneRace
+from sb3_silfd.sil.tail_average import TailAverage
 from sb3_silfd.utils.observations import Observations
 from sb3_silfd.utils.schedules import ScheduleLike, make_schedule
 
@@ -56,6 +57,8 @@ class SILfD(DemoSAC):
     :param noise_std: Standard deviation of the exploration noise, for actions scaled to [-1, 1]. While learning it is
         correlated in time, and an ``action_noise`` takes its place.
     :param warm_start_steps: The most gradient steps for a clone; 0 skips the warm start
+    :param average_steps: ``learn`` ends with the actor's mean weights over this many last steps of each env, or over its
+        last tenth if that is less; 0 keeps the last weights
     :param gradient_steps: By default, four for each env, which is one update to two env steps
     """
 
@@ -73,6 +76,7 @@ class SILfD(DemoSAC):
         imitation_weight: ScheduleLike = 1.0,
         noise_std: float = 0.2,
         warm_start_steps: int = 2000,
+        average_steps: int = 5000,
         n_steps: int = 5,
         gamma: float = 0.98,
         tau: float = 0.01,
@@ -95,6 +99,7 @@ class SILfD(DemoSAC):
         self.imitation_weight = imitation_weight
         self.noise_std = noise_std
         self.warm_start_steps = warm_start_steps
+        self.average_steps = average_steps
         self._base = self.base
         self._sil_state: dict[str, Any] = {"progress": {}, "usage": {}, "values": ()}
         # Env steps over all calls of ``learn``
@@ -108,7 +113,7 @@ class SILfD(DemoSAC):
 
     def _setup_model(self) -> None:
         self._check_numbers("noise_std", "gamma")
-        self._check_numbers("warm_start_steps", kind=int)
+        self._check_numbers("warm_start_steps", "average_steps", kind=int)
         self._check_numbers("batch_size", kind=int, low=2)
         if self.gamma >= 1:
             raise ValueError('With base="sac", `gamma` must be below 1, which bounds the values.')
@@ -120,7 +125,13 @@ class SILfD(DemoSAC):
         self._values, self._only_critic = ValueRange(*state["values"]), False
         self._demos_version: tuple[int, int] | None = None
         self._selected_at = -np.inf
+        self._average = TailAverage(0, 0, 0)
         super()._setup_model()
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        setup = super()._setup_learn(*args, **kwargs)
+        self._average = TailAverage(self.num_timesteps, self._total_timesteps, self.average_steps * self.n_envs)
+        return setup
 
     def _new_buffer(self) -> ImitationBuffer:
         return ImitationBuffer(self.demo_store, self.buffer_size, self.n_envs, gamma=self.gamma, seed=self.seed)
@@ -183,6 +194,7 @@ class SILfD(DemoSAC):
             self.actor.load_state_dict(winner.policy.actor.state_dict())
             self.actor.optimizer.state.clear()
             self._cached_networks = None
+            self._average.clear()
             self._view.hold_statistics()
             self._progress.recent, self._lead, self._clone_return = [], winner.source.lead, race.proven_return(winner)
         if demos.generation == generation:  # A callback may have replaced the demonstrations, or added some.
@@ -200,6 +212,10 @@ class SILfD(DemoSAC):
             self.train(min(CRITIC_WARM_UP, self.warm_start_steps), self.batch_size)
         finally:
             self._only_critic = False
+
+    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        super().train(gradient_steps, batch_size)
+        self._average.follow(self.actor, self.num_timesteps)
 
     def _policy_actions(self) -> np.ndarray:
         return self._actor_outputs().cpu().numpy()
@@ -294,7 +310,7 @@ class SILfD(DemoSAC):
         super().save(path, exclude, include)
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["_progress", "_usage", "_values", "_imitation_schedule", "_default_noise"]
+        own = ["_progress", "_usage", "_values", "_imitation_schedule", "_default_noise", "_average"]
         return [*super()._excluded_save_params(), *own]
 
 

@@ -21,6 +21,7 @@ from sb3_silfd.sil.config import SILConfig
 from sb3_silfd.sil.imitator import Imitator
 from sb3_silfd.sil.noise import may_choose_noise, next_noise, set_noise
 from sb3_silfd.sil.progress import MIN_EPISODES, Progress, has_collapsed
+from sb3_silfd.sil.replay import Replay
 from sb3_silfd.sil.report import DemoReport, DemoUsage
 from sb3_silfd.sil.warm_start import WarmStart
 
@@ -34,7 +35,7 @@ class SelfImitation:
 
     1. ``warm_start``, if ``warm_start_is_due``;
     2. ``observe``, for each step of the rollout;
-    3. ``before_update``, then the algorithm's update, then ``after_update``.
+    3. ``before_update``, then the algorithm's update, ``replay`` and ``after_update``.
 
     ``SIL`` and ``SILCallback`` both do. Before the first, and whenever the env changes, call ``start``.
     """
@@ -53,11 +54,10 @@ class SelfImitation:
         self._collector: EpisodeCollector | None = None
         # The best recent returns so far, and the weights that earned them
         self._best: tuple[list[float], dict[str, th.Tensor]] | None = None
-        #: Updates that have followed finished episodes since those returns last rose. A clone's have yet to.
-        self.n_stale = 0.0
         self._has_new_episodes = False
         # Env steps that no update has answered yet, and the fractions of updates that are owed
         self._new_steps, self._credits = 0, np.zeros(2)
+        self._replay = Replay(config.replay_ratio)
 
     def attach(self, model: OnPolicyAlgorithm, demos: DemoStore) -> None:
         """Work for ``model``, with a buffer that holds ``demos``, whatever is added to them later."""
@@ -69,7 +69,7 @@ class SelfImitation:
         model, collector = self.model, self._collector
         assert model.env is not None and model._last_obs is not None and model._last_episode_starts is not None
         if collector is not None and collector.view.env is not model.env:
-            self._best, self.progress.recent = None, []  # They were earned on another env.
+            self._forget_episodes()
         if collector is None or collector.view.env is not model.env or np.all(model._last_episode_starts):
             view = EnvView(model.env)
             self._collector = EpisodeCollector(view, model._last_obs, model._last_episode_starts, self.config.buffer_size)
@@ -112,9 +112,14 @@ class SelfImitation:
         self._n_judged = n_demos if demos.generation == generation else 0
         if changed:
             start.view.hold_statistics()
-            self.n_stale = np.inf
-            self._best, self.progress.recent, self._new_steps = None, [], 0  # Those returns were another policy's.
+            self._forget_episodes()
+            self._new_steps = 0
         return changed
+
+    def _forget_episodes(self) -> None:
+        """The episodes so far were another policy's or another env's, and say nothing of these."""
+        self._best, self.progress.recent = None, []
+        self._replay.skip(self.buffer.agent)
 
     def _rows_to_rehearse(self, is_fresh_clone: bool) -> np.ndarray:
         """The steps that show the policy's skill best: the chosen demonstrations, until the agent has outgrown them."""
@@ -166,10 +171,22 @@ class SelfImitation:
         """Keep the weights if they have earned the best returns so far."""
         recent = self.progress.recent
         if self._has_new_episodes and len(recent) >= MIN_EPISODES:
-            rise = 0.0 if self._best is None else np.mean(recent) - np.mean(self._best[0])
-            self.n_stale = 0 if rise > 0 else self.n_stale + 1
-            if rise >= 0:
+            if self._best is None or np.mean(recent) >= np.mean(self._best[0]):
                 self._best = recent, deepcopy(self.model.policy.state_dict())
+
+    def replay(self, units: Units) -> None:
+        """Learn again from the stored steps. The rates that the optimizer has now apply."""
+        if self._replay.is_due(self.buffer.agent) and self._is_learning:
+            self._replay.train(self._imitator(units), self.rng)
+
+    @property
+    def _is_learning(self) -> bool:
+        # A linear schedule goes below zero when the last rollout overshoots the budget.
+        return self.model.policy.optimizer.param_groups[0]["lr"] > 0
+
+    def _imitator(self, units: Units) -> Imitator:
+        assert self._collector is not None
+        return Imitator(self.model.policy, self.buffer, self._collector.view, self.config, units, self.model.gamma)
 
     def after_update(self, units: Units) -> None:
         """Go back to the best weights if the returns have collapsed, and otherwise imitate."""
@@ -177,12 +194,11 @@ class SelfImitation:
         if self._best is not None and may_roll_back and has_collapsed(self._best[0], self.progress.recent):
             self.model.policy.load_state_dict(self._best[1])
             self.model.logger.record("sil/rolled_back_at", self.model.num_timesteps)
-            self._best, self.progress.recent = None, []
+            self._forget_episodes()
         elif self._new_steps * self.config.update_ratio + self._credits.max() >= 1:
             self._imitate(units)
 
     def _imitate(self, units: Units) -> None:
-        assert self._collector is not None
         self._follow_demos()
         model, buffer, effort = self.model, self.buffer, 1.0
         if self.config.fade:
@@ -197,11 +213,10 @@ class SelfImitation:
         self._credits += self._new_steps * self.config.update_ratio * np.array([effort, TRUSTED_EFFORT * is_trusted.any()])
         n_updates, n_trusted_updates = self._credits.astype(int)
         self._new_steps, self._credits = 0, self._credits % 1
-        # A linear schedule goes below zero when the last rollout overshoots the budget.
-        if n_updates + n_trusted_updates == 0 or model.policy.optimizer.param_groups[0]["lr"] <= 0:
+        if n_updates + n_trusted_updates == 0 or not self._is_learning:
             return
 
-        imitator = Imitator(model.policy, buffer, self._collector.view, self.config, units, model.gamma)
+        imitator = self._imitator(units)
         if n_updates:
             buffer.refresh(imitator.critic, n_updates * imitator.batch_size)
         with imitator.training(train_log_std=not self.config.fade) as trainer:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,9 +15,9 @@ from stable_baselines3.common.utils import ConstantSchedule
 
 from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.common.algorithm import ModelPath
-from sb3_silfd.common.defaults import PPO_FAMILY, task_settings
+from sb3_silfd.common.defaults import PPO_FAMILY, replay_ratio, task_settings
 from sb3_silfd.common.on_policy import OnBase
-from sb3_silfd.common.rates import MIN_RATE_SHARE, OWN_RATE, TARGET_KL, adapted_rate, critic_apart, update_size
+from sb3_silfd.common.rates import MIN_RATE_SHARE, OWN_RATE, TARGET_KL, adapted_rate, own_rates, update_size
 from sb3_silfd.common.standardize import with_standardizer
 from sb3_silfd.common.units import Units, value_unit
 from sb3_silfd.replay.demos import DemoStore, FittedDemos
@@ -115,6 +116,8 @@ class SIL(OnBase):
     def _fit_to_task(self, given: set[str]) -> None:
         settings = task_settings(self)
         self.policy_kwargs = {**settings.pop("policy_kwargs"), **self.policy_kwargs}
+        if ratio := replay_ratio(self):
+            self.sil_kwargs.setdefault("replay_ratio", ratio)
         if isinstance(self, (A2C, *PPO_FAMILY)) and "learning_rate" not in given and not callable(self.learning_rate):
             self._highest_rate = self._rate = self.learning_rate
             settings |= {} if isinstance(self, A2C) else {"target_kl": 2 * TARGET_KL}
@@ -207,14 +210,15 @@ class SIL(OnBase):
         self._note_return(float(np.abs(self.rollout_buffer.returns).max()))
         units = self._units
         units.convert_rollout(self.rollout_buffer)
-        with units.applied(self.policy):
-            if self._highest_rate and self.learning_rate == self._highest_rate:
-                self.lr_schedule = ConstantSchedule(self._rate)
-                with critic_apart(self.policy):
-                    super().train()
-                self._rate = adapted_rate(self._rate, update_size(self), self._highest_rate, self._sil.n_stale)
-            else:
+        highest = self._highest_rate if self.learning_rate == self._highest_rate else None
+        if highest:
+            self.lr_schedule = ConstantSchedule(self._rate)
+        with own_rates(self.policy, highest) if highest else nullcontext():
+            with units.applied(self.policy):
                 super().train()
+                if highest:
+                    self._rate = adapted_rate(self._rate, update_size(self), highest)
+            self._sil.replay(units)
         self._sil.after_update(units)
 
     def _update_learning_rate(self, optimizers: Any) -> None:

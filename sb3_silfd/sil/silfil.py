@@ -22,7 +22,7 @@ from sb3_silfd.sil import sac
 from sb3_silfd.sil.candidates import candidates
 from sb3_silfd.sil.cloning import clone, new_policy
 from sb3_silfd.sil.lstm_start import initialize_memory
-from sb3_silfd.sil.noise import NOISES, may_choose_noise, set_noise
+from sb3_silfd.sil.noise import may_choose_noise, noises, set_noise
 from sb3_silfd.sil.race import Stopped
 from sb3_silfd.sil.rollouts import Search, imitator_driver
 from sb3_silfd.sil.sil import SIL
@@ -143,7 +143,7 @@ class SILfIL(SIL):
         if kwargs == self.policy_kwargs and len(sources) > 1:
             policy = start.judge(start.clones(policy, [s for s in sources if s.name != "all"], entrants)).policy
         elif may_choose_noise(self):
-            set_noise(policy, NOISES[0], start.units)
+            set_noise(policy, noises(policy)[0], start.units)
         search.clone = policy if kwargs == self.policy_kwargs else None
         return PolicyDriver(policy, self.env, deterministic=False, wrappers=stages(self.env))
 

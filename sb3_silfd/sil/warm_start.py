@@ -1,5 +1,6 @@
 """The warm start: clone what may be worth it, let the env judge the clones, and go on from the winner."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -17,11 +18,11 @@ from sb3_silfd.common.standardize import fit_standardizers
 from sb3_silfd.common.units import Units
 from sb3_silfd.replay.sil_buffer import SILBuffer
 from sb3_silfd.sil.candidates import Candidate, best_demos, candidates
-from sb3_silfd.sil.cloning import clone, hold_out, new_policy, steps_for
+from sb3_silfd.sil.cloning import clone, hold_out, new_policy, steps_for, width_factor
 from sb3_silfd.sil.config import SILConfig
 from sb3_silfd.sil.imitator import Imitator
 from sb3_silfd.sil.lstm_start import cloning_steps, shorten_memory
-from sb3_silfd.sil.noise import NOISES, may_choose_noise, set_noise
+from sb3_silfd.sil.noise import may_choose_noise, noises, set_noise
 from sb3_silfd.sil.progress import TIE
 from sb3_silfd.sil.race import Race, differences, race_budget
 
@@ -91,7 +92,7 @@ class WarmStart:
         if self.config.race:
             return self.judge([*entrants, *short, Entrant(agent)])
         if may_choose_noise(self.model):
-            set_noise(entrants[-1].policy, NOISES[0], self.units)
+            set_noise(entrants[-1].policy, noises(agent)[0], self.units)
         return entrants[-1]
 
     def clones(self, start: ActorCriticPolicy, sources: list[Candidate], entrants: list[Entrant]) -> list[Entrant]:
@@ -145,9 +146,9 @@ class WarmStart:
         """Give the winner the most noise that does not clearly cost half of its lead over the worst entrant."""
         returns = self.race.returns()
         lead = max(differences(returns[driver], others).mean() for others in returns.values())
-        for noise in NOISES:
+        for noise in (sizes := noises(policy)):
             set_noise(policy, noise, self.units)
-            if lead <= 0 or noise == NOISES[-1]:
+            if lead <= 0 or noise == sizes[-1]:
                 return
             noisy = PolicyDriver(policy, self.env, deterministic=False)
             self.race.play([noisy], min(NOISE_SEEDS, len(returns[driver])))
@@ -172,7 +173,8 @@ class WarmStart:
         return clone(imitator, draw, self._steps_for(n_rows, imitator), n_rows=len(trusted) + len(others))
 
     def _steps_for(self, n_rows: int, imitator: Imitator) -> int:
-        return min(cloning_steps(imitator.policy, steps_for(n_rows, imitator.batch_size)), self.config.warm_start_steps)
+        n_steps = min(cloning_steps(imitator.policy, steps_for(n_rows, imitator.batch_size)), self.config.warm_start_steps)
+        return math.ceil(n_steps / width_factor(imitator.policy)) if imitator.is_mlp else n_steps  # A wide one fits sooner.
 
     def imitator(self, policy: ActorCriticPolicy) -> Imitator:
         return Imitator(policy, self.buffer, self.view, self.config, self.units, self.model.gamma)

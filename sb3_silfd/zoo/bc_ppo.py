@@ -12,7 +12,7 @@ from sb3_silfd.common.defaults import task_settings
 from sb3_silfd.common.imitation_adapter import BC_STEPS, action_units
 from sb3_silfd.common.rates import TARGET_KL
 from sb3_silfd.common.units import has_action_noise
-from sb3_silfd.sil.noise import NOISES, may_choose_noise, set_noise
+from sb3_silfd.sil.noise import may_choose_noise, noises, set_noise
 
 
 class BCThenPPO(PPO):
@@ -67,6 +67,6 @@ class BCThenPPO(PPO):
         if has_action_noise(self.policy):
             # The clone's own noise is its error on the demonstrations, which says nothing of how far to explore.
             if may_choose_noise(self):
-                set_noise(self.policy, NOISES[0], action_units(self.policy, clone.demo_store))
+                set_noise(self.policy, noises(self.policy)[0], action_units(self.policy, clone.demo_store))
             else:
                 self.policy.log_std.detach().fill_(self.policy_kwargs["log_std_init"])

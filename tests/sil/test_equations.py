@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from sb3_silfd.common.standardize import StandardizeDictExtractor, StandardizeEx
 from sb3_silfd.common.units import Units
 from sb3_silfd.sil.config import make_config
 from sb3_silfd.sil.features import luck_of_starts
+from sb3_silfd.sil.noise import noises
 from sb3_silfd.sil.progress import WINDOW, Progress, has_collapsed
 from sb3_silfd.sil.race import is_settled
 from sb3_silfd.sil.report import MAX_PERIODS, DemoUsage
@@ -96,27 +98,12 @@ def test_the_adapted_rate_by_hand(rate, kl, expected):
     assert adapted_rate(rate, kl, highest=100) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("n_stale", "expected"), [(2, 9.5), (1000, 10 * 0.2**0.5 * 2)])
-def test_the_rate_falls_while_returns_do_not_rise(n_stale, expected):
-    kl = 0.02 if n_stale == 2 else 0.005
-    assert adapted_rate(10, kl, highest=100, n_stale=n_stale) == pytest.approx(expected)
-
-
 def test_a2cs_pace_by_hand():
     """Every action's log-probability has moved by 0.1: a divergence of 0.005 in 64 steps, so 0.16 in 2048."""
     model = A2C("MlpPolicy", "CartPole-v1", n_steps=64, learning_rate=0.0, seed=0).learn(64)
     assert update_size(model) == pytest.approx(0, abs=1e-9)
     model.rollout_buffer.log_probs += 0.1
     assert update_size(model) == pytest.approx(0.16, rel=1e-3)
-
-
-def test_only_a_new_best_counts_as_a_rise():
-    sil, seen = SIL("MlpPolicy", "CartPole-v1")._attached(), []
-    for recent in (1, 1, 0, 2, 1):
-        sil.progress.recent, sil._has_new_episodes = [recent] * 8, True
-        sil.before_update()
-        seen.append(sil.n_stale)
-    assert seen == [1, 2, 3, 0, 1]
 
 
 @pytest.mark.parametrize("activation_fn", [th.nn.Tanh, th.nn.ELU], ids=["fused", "torch"])
@@ -129,6 +116,19 @@ def test_the_critic_has_its_own_rate(activation_fn):
         if "action_net" in name or "value_net" in name:
             assert (weights - before[name]).abs().max() == pytest.approx(1e-3 if "value" in name else 3e-4, rel=0.05), name
     assert len(model.policy.optimizer.param_groups) == 1
+
+
+def test_the_noise_keeps_the_default_rate_while_the_actor_is_slowed():
+    model = SIL("MlpPolicy", "Pendulum-v1", n_steps=64, batch_size=64, n_epochs=1, sil_kwargs={"scale_actions": False})
+    model._rate = 1e-5
+    policy = model.learn(64).policy
+    moves = policy.log_std.abs().item(), policy.action_net.bias.abs().item()
+    assert moves == pytest.approx((3e-4, 1e-5), rel=0.05)
+
+
+@pytest.mark.parametrize(("n_actions", "expected"), [(1, [0.4, 0.2, 0.1, 0.05]), (25, [0.2, 0.1, 0.05]), (1000, [0.04])])
+def test_the_noises_to_try_by_hand(n_actions, expected):
+    assert noises(SimpleNamespace(log_std=th.zeros(n_actions))) == pytest.approx(expected)
 
 
 def test_progress_by_hand():

@@ -8,10 +8,12 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import SAC, HerReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_silfd import SIL, Demonstrations, SILfD, SILfIL, evaluate
 from sb3_silfd.sil.sac_losses import ValueRange, ascent_loss, imitation_losses
+from sb3_silfd.sil.tail_average import TailAverage
 from tests.goal_env import Reach
 
 SMALL = {"base": "sac", "seed": 0, "batch_size": 32, "warm_start_steps": 150, "policy_kwargs": {"net_arch": [32, 32]}}
@@ -186,3 +188,28 @@ def test_with_hindsight_it_reaches_goals_that_no_demo_reached():
     settings = {"replay_buffer_class": HerReplayBuffer, "learning_rate": 3e-3, "n_steps": 1, "gamma": 0.5, "batch_size": 64}
     model = SILfD("MultiInputPolicy", env, demos, **SMALL | settings).learn(1000)
     assert evaluate(model, env, n_episodes=30).mean_return().value > -1
+
+
+@pytest.mark.parametrize(("max_steps", "expected"), [(4, 198.5), (1000, 195.5), (0, 200)])
+def test_the_tail_average_by_hand(max_steps, expected):
+    """The weight equals the timestep, in a run from 100 to 200."""
+    network, average = th.nn.Linear(1, 1, bias=False), TailAverage(100, 200, max_steps)
+    for timestep in range(101, 201):
+        network.weight.data.fill_(timestep)
+        average.follow(network, timestep)
+        assert network.weight.item() == (timestep if timestep < 200 else pytest.approx(expected))
+
+
+def test_learn_ends_with_the_mean_of_the_last_actors():
+    class Keep(BaseCallback):
+        def _on_step(self):
+            if self.num_timesteps > 368 and self.num_timesteps % 8 == 1:
+                seen.append(self.model.actor.parameters_to_vector())
+            return True
+
+    seen, settings = [], SMALL | {"warm_start_steps": 0}
+    last = SILfD("MlpPolicy", Lever(), pulls(Lever(), 0), average_steps=0, **settings).learn(400, Keep())
+    averaged = SILfD("MlpPolicy", Lever(), pulls(Lever(), 0), **settings).learn(400)
+    assert len(seen) == 4
+    expected = np.mean([*seen, last.actor.parameters_to_vector()], axis=0)
+    np.testing.assert_allclose(averaged.actor.parameters_to_vector(), expected, atol=1e-6)
