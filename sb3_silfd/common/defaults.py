@@ -14,7 +14,7 @@ from torch import nn
 UNITS_PER_VALUE, MIN_WIDTH, MAX_WIDTH = 4, 64, 256
 #: Without a CNN, a recurrent policy's LSTMs have this many units, and the layers after them at most this many
 LSTM_SIZE, MAX_RECURRENT_WIDTH = 64, 128
-#: On large tasks, each of the agent's steps is replayed about this often
+#: Where replay is on, each of the agent's steps is replayed about this often
 REPLAY_RATIO = 4.0
 
 PPO_FAMILY = (PPO, MaskablePPO, RecurrentPPO)
@@ -27,7 +27,8 @@ def task_settings(model: OnPolicyAlgorithm) -> dict[str, Any]:
     ``policy_kwargs`` holds only what ``model.policy_kwargs`` lacks.
     """
     settings: dict[str, Any] = {"policy_kwargs": {}}
-    width, is_large = _width(model), _is_large(model)
+    width = _width(model)
+    is_large = width > MIN_WIDTH and not _has_own_extractor(model)
     if is_large and "net_arch" not in model.policy_kwargs:
         network = {"net_arch": [width, width], "activation_fn": nn.ReLU}
         settings["policy_kwargs"] = {name: value for name, value in network.items() if name not in model.policy_kwargs}
@@ -46,18 +47,15 @@ def task_settings(model: OnPolicyAlgorithm) -> dict[str, Any]:
 
 
 def replay_ratio(model: OnPolicyAlgorithm) -> float:
-    """One rollout shows too little of a large task to learn its values from. Replay would be slow for an LSTM or a CNN."""
-    return REPLAY_RATIO if _is_large(model) and not isinstance(model, RecurrentPPO) else 0.0
+    """Replay is on where one rollout shows too little: on large tasks, and with A2C. LSTMs and CNNs are too slow for it."""
+    is_mlp = not (_has_own_extractor(model) or isinstance(model, RecurrentPPO))
+    return REPLAY_RATIO if is_mlp and (_width(model) > MIN_WIDTH or isinstance(model, A2C)) else 0.0
 
 
 def _width(model: OnPolicyAlgorithm) -> int:
     size = get_flattened_obs_dim(model.observation_space) + spaces.flatdim(model.action_space)
     widest = MAX_RECURRENT_WIDTH if isinstance(model, RecurrentPPO) else MAX_WIDTH
     return int(np.clip(2 ** int(np.log2(UNITS_PER_VALUE * size)), MIN_WIDTH, widest))
-
-
-def _is_large(model: OnPolicyAlgorithm) -> bool:
-    return _width(model) > MIN_WIDTH and not _has_own_extractor(model)
 
 
 def _has_own_extractor(model: OnPolicyAlgorithm) -> bool:

@@ -14,8 +14,9 @@ from sb3_silfd.common.units import has_action_noise
 
 #: The actor's rate is adapted to move the policy this far in each update, and an update stops at three times that
 TARGET_KL = 0.02
-#: A2C's updates are small and many. Together they may move it that far in this many env steps, as one of PPO's does.
-A2C_STEPS = 2048
+#: A2C's updates are small and many. Together they may move it that far in this many env steps. That is slower than PPO,
+#: since nothing clips them, and an error of the critic pushes many in a row the same way.
+A2C_STEPS = 10_240
 #: The rate stays above this share of the highest, and starts there after cloning
 MIN_RATE_SHARE = 0.01
 #: A clone takes a rate too low for its critic to keep up

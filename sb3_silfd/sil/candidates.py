@@ -30,6 +30,10 @@ class Candidate(NamedTuple):
     chosen: np.ndarray
     lead: int = 0
 
+    def is_part_of(self, other: Candidate | None) -> bool:
+        """Whether ``other`` has all of these demonstrations, and more."""
+        return other is not None and bool(other.chosen[self.chosen].all() and other.chosen.sum() > self.chosen.sum())
+
 
 def best_demos(demos: DemoStore, rng: np.random.Generator) -> np.ndarray:
     """Flags for the demonstrations whose returns, allowing for their starts, are over halfway from the mean to the best."""

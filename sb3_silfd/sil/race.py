@@ -1,6 +1,6 @@
 """Letting the env judge between policies, which play from the same seeds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +14,7 @@ from sb3_silfd.acting.env_view import EnvView
 from sb3_silfd.acting.rollout import Played, roll_out
 from sb3_silfd.common.standardize import has_standardizer
 from sb3_silfd.replay.demos import DemoStore
+from sb3_silfd.sil.candidates import Candidate
 from sb3_silfd.sil.features import luck_of_starts
 from sb3_silfd.sil.progress import TIE
 from sb3_silfd.utils.observations import Observations, join_observations, take_rows
@@ -123,13 +124,14 @@ class Race:
         parts = np.split(np.concatenate(raw) - luck, np.cumsum([len(part) for part in raw])[:-1])
         return dict(zip(self._returns, parts, strict=True))
 
-    def best(self, drivers: Sequence[PolicyDriver], max_steps: float) -> list[PolicyDriver]:
+    def best(self, sources: Mapping[PolicyDriver, Candidate | None], max_steps: float) -> list[PolicyDriver]:
         """
         Play until one driver is left, or the next seed would pass ``max_steps``. Each plays one seed at least.
 
-        :return: The driver with the highest mean return and any that tied with it on every seed, in the order given
+        :param sources: The drivers, each with what it was cloned from
+        :return: The ``winner`` and any driver that tied with it on every seed, in the order given
         """
-        left, n_seeds, steps_per_episode = list(drivers), 0, 0.0
+        left, n_seeds, steps_per_episode = list(sources), 0, 0.0
         while True:
             n_more = max(self.env.num_envs // len(left), n_seeds // 4, 1)
             if n_seeds:
@@ -144,7 +146,8 @@ class Race:
             tied = [driver for driver in left if not behind[driver].any()]
             left = [d for d in left if d in tied or not is_settled(behind[d], MARGIN * returns[leader].std())]
             if n_more <= 0 or (left == tied and (len(tied) == 1 or n_seeds >= MAX_TIED)):
-                return tied
+                first = returns[winner({driver: sources[driver] for driver in left}, returns)]
+                return [driver for driver in left if not differences(returns[driver], first).any()]
 
 
 @contextmanager
@@ -161,6 +164,21 @@ def _held_statistics(env: VecEnv) -> Iterator[None]:
         normalizer.training = was_training
 
 
+def winner(sources: Mapping[PolicyDriver, Candidate | None], returns: Mapping[PolicyDriver, np.ndarray]) -> PolicyDriver:
+    """
+    The driver with the highest mean return, except that a clone of part of an earlier one's episodes must clearly beat it.
+
+    Fewer episodes cover fewer situations, which a short race may not have met.
+    """
+    eligible: list[PolicyDriver] = []
+    for driver, source in sources.items():
+        wider = [other for other in eligible if source is not None and source.is_part_of(sources[other])]
+        gaps = [differences(returns[other], returns[driver]) for other in wider]
+        if all(len(each) == 1 or _upper_bound(each) < 0 for each in gaps):
+            eligible.append(driver)
+    return max(eligible, key=lambda driver: returns[driver].mean())
+
+
 def differences(returns: np.ndarray, others: np.ndarray) -> np.ndarray:
     """``returns - others`` on the seeds that both have, with rounding errors as 0."""
     returns, others = returns[: len(others)], others[: len(returns)]
@@ -169,7 +187,9 @@ def differences(returns: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def is_settled(gaps: np.ndarray, margin: float) -> bool:
     """Whether paired differences show that their true mean is at most ``margin``."""
-    n = len(gaps)
-    if np.count_nonzero(gaps) < MIN_DECISIVE and n < MAX_TIED:
-        return False
-    return bool(gaps.mean() + stdtrit(n - 1, CONFIDENCE) * gaps.std(ddof=1) / np.sqrt(n) <= margin)
+    return bool((np.count_nonzero(gaps) >= MIN_DECISIVE or len(gaps) >= MAX_TIED) and _upper_bound(gaps) <= margin)
+
+
+def _upper_bound(gaps: np.ndarray) -> float:
+    """On their true mean, by Student's t."""
+    return float(gaps.mean() + stdtrit(len(gaps) - 1, CONFIDENCE) * gaps.std(ddof=1) / np.sqrt(len(gaps)))

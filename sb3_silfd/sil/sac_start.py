@@ -81,8 +81,8 @@ class CloneRace(Race):
         entrants = [*clones, Entrant(model.policy)] if is_new else [Entrant(model.policy), *clones]
         # They play with their noise, from which the critic learns what the actions do.
         self._drivers = {entrant.policy: PolicyDriver(entrant.policy, self.env, deterministic=False) for entrant in entrants}
-        drivers = list(self._drivers.values())
-        return entrants[drivers.index(self.best(drivers, min(race_budget(n_env_steps), MAX_RACE_STEPS))[0])]
+        field = {self._drivers[entrant.policy]: entrant.source for entrant in entrants}
+        return entrants[list(field).index(self.best(field, min(race_budget(n_env_steps), MAX_RACE_STEPS))[0])]
 
     def proven_return(self, entrant: Entrant) -> float:
         """Its mean return less one standard error, since a winner tends to have been lucky."""

@@ -28,6 +28,9 @@ from sb3_silfd.sil.race import Race, differences, race_budget
 
 #: Each size of exploration noise is tried on at most this many seeds
 NOISE_SEEDS = 8
+#: The share of its lead over the worst entrant that a clone must keep under noise. It may be small, since training
+#: shrinks noise that is too high, but never finds what only more noise would reach.
+KEPT_LEAD = 0.25
 #: The trusted demonstrations' share of each batch that corrects a policy
 TRUSTED_SHARE = 0.75
 
@@ -133,7 +136,7 @@ class WarmStart:
         is_box = isinstance(self.model.action_space, spaces.Box)
         drivers = {PolicyDriver(entrant.policy, self.env, deterministic=is_box): entrant for entrant in entrants}
         scores = self.demos.info["score"].copy()
-        tied = self.race.best(list(drivers), race_budget(self.n_steps))
+        tied = self.race.best({driver: entrant.source for driver, entrant in drivers.items()}, race_budget(self.n_steps))
         winner, own_returns = drivers[tied[0]], self.race.raw_returns(tied[0])
         if winner.source is not None and drivers[tied[-1]].source is None:
             if scores[winner.source.chosen].max() <= own_returns.mean() + TIE * abs(own_returns.mean()):
@@ -143,7 +146,7 @@ class WarmStart:
         return winner
 
     def _choose_noise(self, policy: ActorCriticPolicy, driver: PolicyDriver) -> None:
-        """Give the winner the most noise that does not clearly cost half of its lead over the worst entrant."""
+        """Give the winner the most noise that does not clearly take it below ``KEPT_LEAD``."""
         returns = self.race.returns()
         lead = max(differences(returns[driver], others).mean() for others in returns.values())
         for noise in (sizes := noises(policy)):
@@ -153,7 +156,7 @@ class WarmStart:
             noisy = PolicyDriver(policy, self.env, deterministic=False)
             self.race.play([noisy], min(NOISE_SEEDS, len(returns[driver])))
             latest = self.race.returns()
-            spare = differences(latest[noisy], latest[driver]) + lead / 2
+            spare = differences(latest[noisy], latest[driver]) + lead * (1 - KEPT_LEAD)
             if spare.mean() + spare.std() / np.sqrt(len(spare)) >= 0:
                 return
 

@@ -13,11 +13,12 @@ from sb3_silfd.common.likelihood import clipped_gaussian_log_prob, evaluate_exec
 from sb3_silfd.common.rates import adapted_rate, update_size
 from sb3_silfd.common.standardize import StandardizeDictExtractor, StandardizeExtractor
 from sb3_silfd.common.units import Units
+from sb3_silfd.sil.candidates import Candidate
 from sb3_silfd.sil.config import make_config
 from sb3_silfd.sil.features import luck_of_starts
 from sb3_silfd.sil.noise import noises
 from sb3_silfd.sil.progress import WINDOW, Progress, has_collapsed
-from sb3_silfd.sil.race import is_settled
+from sb3_silfd.sil.race import is_settled, winner
 from sb3_silfd.sil.report import MAX_PERIODS, DemoUsage
 from tests.cue_env import Cue
 
@@ -99,11 +100,11 @@ def test_the_adapted_rate_by_hand(rate, kl, expected):
 
 
 def test_a2cs_pace_by_hand():
-    """Every action's log-probability has moved by 0.1: a divergence of 0.005 in 64 steps, so 0.16 in 2048."""
+    """Every action's log-probability has moved by 0.1: a divergence of 0.005 in 64 steps, so 0.8 in 10,240."""
     model = A2C("MlpPolicy", "CartPole-v1", n_steps=64, learning_rate=0.0, seed=0).learn(64)
     assert update_size(model) == pytest.approx(0, abs=1e-9)
     model.rollout_buffer.log_probs += 0.1
-    assert update_size(model) == pytest.approx(0.16, rel=1e-3)
+    assert update_size(model) == pytest.approx(0.8, rel=1e-3)
 
 
 @pytest.mark.parametrize("activation_fn", [th.nn.Tanh, th.nn.ELU], ids=["fused", "torch"])
@@ -129,6 +130,29 @@ def test_the_noise_keeps_the_default_rate_while_the_actor_is_slowed():
 @pytest.mark.parametrize(("n_actions", "expected"), [(1, [0.4, 0.2, 0.1, 0.05]), (25, [0.2, 0.1, 0.05]), (1000, [0.04])])
 def test_the_noises_to_try_by_hand(n_actions, expected):
     assert noises(SimpleNamespace(log_std=th.zeros(n_actions))) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("order", "gaps", "expected"),
+    [
+        (("all", "few"), [0, 1, 9], "all"),  # t = 1.2
+        (("all", "few"), [2, 3, 4], "few"),  # t = 5.2, where 2.9 is needed
+        (("all", "few"), [1], "few"),
+        (("few", "all"), [0, 1, 9], "few"),
+        (("all", "lead"), [0, 1, 9], "lead"),
+        (("all", "agent"), [0, 1, 9], "agent"),
+    ],
+)
+def test_a_clone_of_fewer_episodes_must_win_clearly(order, gaps, expected):
+    everything = Candidate("all", np.ones(3, bool))
+    sources = {
+        "all": everything,
+        "few": Candidate("few", np.arange(3) < 1),
+        "lead": everything._replace(lead=4),
+        "agent": None,
+    }
+    returns = {name: np.array(gaps, float) * (name != "all") for name in order}
+    assert winner({name: sources[name] for name in order}, returns) == expected
 
 
 def test_progress_by_hand():

@@ -107,12 +107,12 @@ def test_a_loaded_buffer_is_replayed(tmp_path):
     assert judged(model)[0] > 0.6
 
 
-def test_it_is_on_for_large_tasks_unless_the_user_says_otherwise(tmp_path):
+def test_it_is_on_for_large_tasks_and_a2c_unless_the_user_says_otherwise(tmp_path):
     def ratio(size, policy="MlpPolicy", **kwargs):
         demos = Demonstrations.record(Bandit(size), lambda _: 1, 2)
         SILfD(policy, Bandit(size), demos, **kwargs).save(tmp_path / "model")
         return SILfD.load(tmp_path / "model")._sil.config.replay_ratio
 
-    assert ratio(40) == 4
+    assert ratio(40) == ratio(4, base="a2c") == 4
     assert ratio(4) == ratio(40, preset="paper") == ratio(40, "MlpLstmPolicy") == 0
     assert ratio(40, sil_kwargs={"replay_ratio": 1}) == 1
