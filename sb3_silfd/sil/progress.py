@@ -64,11 +64,17 @@ class Progress:
 
 
 def has_collapsed(best: Sequence[float], recent: Sequence[float]) -> bool:
-    """Whether the ``recent`` returns, or the last few of them, are below the ``best`` beyond any doubt."""
-    for latest in (recent, recent[-MIN_EPISODES:]):
-        fall = np.mean(best) - np.mean(latest)
-        # The spread of both sets together, as in a permutation test, so that a few failures among equal returns do not count
-        error = np.std([*best, *latest]) * np.sqrt(1 / len(best) + 1 / len(latest))
-        if fall > max(COLLAPSE * error, TIE * abs(np.mean(best))):
-            return True
-    return False
+    """
+    Whether, beyond any doubt, the ``recent`` returns are below the ``best``, or the last few below those just before.
+
+    The best of many windows was lucky, and beside it a few unlucky episodes would look like a collapse.
+    """
+    return _is_below(recent, best) or _is_below(recent[-MIN_EPISODES:], recent[:-MIN_EPISODES])
+
+
+def _is_below(later: Sequence[float], earlier: Sequence[float]) -> bool:
+    if not (later and earlier):
+        return False
+    # The spread of both sets together, as in a permutation test, so that a few failures among equal returns do not count
+    error = np.std([*earlier, *later]) * np.sqrt(1 / len(earlier) + 1 / len(later))
+    return bool(np.mean(earlier) - np.mean(later) > max(COLLAPSE * error, TIE * abs(np.mean(earlier))))

@@ -170,6 +170,8 @@ def test_progress_by_hand():
 def test_a_collapse_is_told_from_bad_luck():
     assert has_collapsed([500] * 32, [500] * 24 + [100] * 8)
     assert not has_collapsed([500] * 32, [500] * 29 + [100] * 3)
+    assert has_collapsed([500] * 32, [100] * 32)
+    assert not has_collapsed([1] * 32, [1, 1, 1, 0] * 6 + [0] * 6 + [1, 1]), "a task that fails one time in four"
     windows = np.random.default_rng(0).lognormal(size=(200, WINDOW)).tolist()
     assert not any(has_collapsed(max(windows, key=np.mean), window) for window in windows)
 
