@@ -26,8 +26,20 @@ envs:
 
 methods:
   SILfD: {algo: silfd}
-  BC then PPO: {algo: bc_ppo}
-  BC on the better half then PPO: {algo: bc_ppo, best_fraction: 0.5}
+  SILfD without replay: {algo: silfd, sil_kwargs: {replay_ratio: 0}, envs: [AdroitHandPenSparse-v1, AdroitHandDoorSparse-v1]}
+  BC then PPO: &cloning
+    algo: bc_ppo
+    envs:
+      # SB3's rate undoes these clones. A tenth of it is near the rate at which SILfD settles on pen.
+      AdroitHandPenSparse-v1: &slow {learning_rate: 3e-5}
+      AdroitHandDoorSparse-v1: *slow
+      FetchPickAndPlace-v4:
+      Business/Inventory-v0:
+      Business/Pricing-v0:
+      MiniGrid-DoorKey-8x8-v0:
+      FetchPush-v4:
+      Business/Battery-v0:
+  BC on the better half then PPO: {<<: *cloning, best_fraction: 0.5}
   Better operator:
     <<: &operator {algo: script, n_timesteps: 1, envs: [Business/Inventory-v0, Business/Pricing-v0, Business/Battery-v0]}
     env_wrapper: [benchmarks.baselines.Scripted: {script: better}]

@@ -16,7 +16,7 @@ class SILConfig:
     :param window: For a recurrent policy, the most consecutive steps that a gradient flows through
     :param update_ratio: Updates per env step at full effort. More makes imitation stronger and training slower.
     :param replay_ratio: Stored steps that are replayed for each env step, whatever their episodes returned.
-        ``fit_to_task`` turns this on for large tasks and for A2C.
+        ``fit_to_task`` turns this on for large tasks and for A2C, unless the learning rate is given.
     :param vf_coef: Weight of the value loss, equation 3b
     :param ent_coef: Weight of the entropy bonus, alpha in equation 3a
     :param warm_start_steps: Most gradient steps for a clone of the warm start; 0 turns the warm start off

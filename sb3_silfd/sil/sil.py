@@ -116,11 +116,11 @@ class SIL(OnBase):
     def _fit_to_task(self, given: set[str]) -> None:
         settings = task_settings(self)
         self.policy_kwargs = {**settings.pop("policy_kwargs"), **self.policy_kwargs}
-        if ratio := replay_ratio(self):
-            self.sil_kwargs.setdefault("replay_ratio", ratio)
         if isinstance(self, (A2C, *PPO_FAMILY)) and "learning_rate" not in given and not callable(self.learning_rate):
             self._highest_rate = self._rate = self.learning_rate
             settings |= {} if isinstance(self, A2C) else {"target_kl": 2 * TARGET_KL}
+            if ratio := replay_ratio(self):  # Nothing but the rate limits its steps.
+                self.sil_kwargs.setdefault("replay_ratio", ratio)
         vars(self).update({name: value for name, value in settings.items() if name not in given})
 
     def _scale_actions(self) -> None:

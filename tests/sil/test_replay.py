@@ -8,6 +8,7 @@ from sb3_silfd import SIL, Demonstrations, SILfD
 from sb3_silfd.common.units import Units
 from sb3_silfd.data.episode import Episode
 from sb3_silfd.sil.replay import step_returns
+from tests.cue_env import Cue
 
 
 class Bandit(gym.Env):
@@ -115,4 +116,18 @@ def test_it_is_on_for_large_tasks_and_a2c_unless_the_user_says_otherwise(tmp_pat
 
     assert ratio(40) == ratio(4, base="a2c") == 4
     assert ratio(4) == ratio(40, preset="paper") == ratio(40, "MlpLstmPolicy") == 0
+    assert ratio(40, base="trpo") == ratio(40, learning_rate=1e-3) == 0
     assert ratio(40, sil_kwargs={"replay_ratio": 1}) == 1
+
+
+@pytest.mark.parametrize(
+    ("obs", "action", "kwargs"),
+    [("vector", "box", {"use_sde": True}), ("discrete", "discrete", {"base": "maskable_ppo"}), ("vector", "multi_binary", {})],
+)
+def test_a_clone_keeps_its_skill_under_replay(obs, action, kwargs, monkeypatch):
+    monkeypatch.setattr("sb3_silfd.sil.replay.MIN_STORED", 256)
+    env = Cue(obs, action, masked="base" in kwargs)
+    settings = {"n_steps": 256, "batch_size": 256, "n_epochs": 1, "sil_kwargs": {"replay_ratio": 8}, "seed": 0, **kwargs}
+    model = SILfD("MlpPolicy", env, env.demos(20), **settings).learn(1200)
+    assert model._sil._replay._answered > 256
+    assert model.predict(env.cues[1], deterministic=True)[0] == pytest.approx(env.answers[1], abs=0.4)
