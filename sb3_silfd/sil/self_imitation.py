@@ -25,8 +25,8 @@ from sb3_silfd.sil.replay import Replay
 from sb3_silfd.sil.report import DemoReport, DemoUsage
 from sb3_silfd.sil.warm_start import WarmStart
 
-#: The effort with which trusted demonstrations are imitated, for ever
-TRUSTED_EFFORT = 0.25
+#: The effort with which trusted demonstrations are imitated, for ever. With less, PPO undoes those that the rewards oppose.
+TRUSTED_EFFORT = 2.0
 
 
 class SelfImitation:
