@@ -14,9 +14,11 @@ from sb3_silfd.common.units import has_action_noise
 
 #: The actor's rate is adapted to move the policy this far in each update, and an update stops at three times that
 TARGET_KL = 0.02
-#: A2C's updates are small and many. Together they may move it that far in this many env steps. That is slower than PPO,
-#: since nothing clips them, and an error of the critic pushes many in a row the same way.
-A2C_STEPS = 10_240
+#: A2C's updates are small and many. Together they may move it that far in this many env steps, as one of PPO's does.
+A2C_STEPS = 2048
+#: While returns do not rise, the updates are mostly noise, which wears a clone down. So each update without a new best
+#: average shrinks that distance by the first factor, down to the second.
+STALE_DECAY, MIN_KL_SHARE = 0.95, 0.2
 #: The rate stays above this share of the highest, and starts there after cloning
 MIN_RATE_SHARE = 0.01
 #: A clone takes a rate too low for its critic to keep up
@@ -38,9 +40,14 @@ def update_size(model: OnPolicyAlgorithm) -> float:
     return float(log_ratio.square().mean()) / 2 * max(A2C_STEPS / len(log_ratio), 1)
 
 
-def adapted_rate(rate: float, kl: float, highest: float) -> float:
-    """The learning rate to follow ``rate``, at which an update moved the policy by ``kl``. That grows as the rate's square."""
-    return float(np.clip(rate * np.clip(np.sqrt(TARGET_KL / max(kl, 1e-12)), 0.5, 4), MIN_RATE_SHARE * highest, highest))
+def adapted_rate(rate: float, kl: float, highest: float, n_stale: float = 0) -> float:
+    """
+    The learning rate to follow ``rate``, at which an update moved the policy by ``kl``. That grows as the rate's square.
+
+    :param n_stale: Updates since the average return last rose above its best
+    """
+    target = TARGET_KL * max(STALE_DECAY**n_stale, MIN_KL_SHARE)
+    return float(np.clip(rate * np.clip(np.sqrt(target / max(kl, 1e-12)), 0.5, 4), MIN_RATE_SHARE * highest, highest))
 
 
 @contextmanager

@@ -54,6 +54,8 @@ class SelfImitation:
         self._collector: EpisodeCollector | None = None
         # The best recent returns so far, and the weights that earned them
         self._best: tuple[list[float], dict[str, th.Tensor]] | None = None
+        #: Updates that have followed finished episodes since those returns last rose. A clone's have yet to.
+        self.n_stale = 0.0
         self._has_new_episodes = False
         # Env steps that no update has answered yet, and the fractions of updates that are owed
         self._new_steps, self._credits = 0, np.zeros(2)
@@ -113,7 +115,7 @@ class SelfImitation:
         if changed:
             start.view.hold_statistics()
             self._forget_episodes()
-            self._new_steps = 0
+            self.n_stale, self._new_steps = np.inf, 0
         return changed
 
     def _forget_episodes(self) -> None:
@@ -171,7 +173,9 @@ class SelfImitation:
         """Keep the weights if they have earned the best returns so far."""
         recent = self.progress.recent
         if self._has_new_episodes and len(recent) >= MIN_EPISODES:
-            if self._best is None or np.mean(recent) >= np.mean(self._best[0]):
+            rise = 0.0 if self._best is None else np.mean(recent) - np.mean(self._best[0])
+            self.n_stale = 0 if rise > 0 else self.n_stale + 1
+            if rise >= 0:
                 self._best = recent, deepcopy(self.model.policy.state_dict())
 
     def replay(self, units: Units) -> None:

@@ -217,7 +217,9 @@ class SIL(OnBase):
             with units.applied(self.policy):
                 super().train()
                 if highest:
-                    self._rate = adapted_rate(self._rate, update_size(self), highest)
+                    # Replay holds the policy against drift, and so it need not be slowed.
+                    n_stale = 0 if self._sil.config.replay_ratio else self._sil.n_stale
+                    self._rate = adapted_rate(self._rate, update_size(self), highest, n_stale)
             self._sil.replay(units)
         self._sil.after_update(units)
 

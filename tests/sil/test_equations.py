@@ -99,12 +99,27 @@ def test_the_adapted_rate_by_hand(rate, kl, expected):
     assert adapted_rate(rate, kl, highest=100) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("n_stale", "expected"), [(2, 9.5), (1000, 10 * 0.2**0.5 * 2)])
+def test_the_rate_falls_while_returns_do_not_rise(n_stale, expected):
+    kl = 0.02 if n_stale == 2 else 0.005
+    assert adapted_rate(10, kl, highest=100, n_stale=n_stale) == pytest.approx(expected)
+
+
 def test_a2cs_pace_by_hand():
-    """Every action's log-probability has moved by 0.1: a divergence of 0.005 in 64 steps, so 0.8 in 10,240."""
+    """Every action's log-probability has moved by 0.1: a divergence of 0.005 in 64 steps, so 0.16 in 2048."""
     model = A2C("MlpPolicy", "CartPole-v1", n_steps=64, learning_rate=0.0, seed=0).learn(64)
     assert update_size(model) == pytest.approx(0, abs=1e-9)
     model.rollout_buffer.log_probs += 0.1
-    assert update_size(model) == pytest.approx(0.8, rel=1e-3)
+    assert update_size(model) == pytest.approx(0.16, rel=1e-3)
+
+
+def test_only_a_new_best_counts_as_a_rise():
+    sil, seen = SIL("MlpPolicy", "CartPole-v1")._attached(), []
+    for recent in (1, 1, 0, 2, 1):
+        sil.progress.recent, sil._has_new_episodes = [recent] * 8, True
+        sil.before_update()
+        seen.append(sil.n_stale)
+    assert seen == [1, 2, 3, 0, 1]
 
 
 @pytest.mark.parametrize("activation_fn", [th.nn.Tanh, th.nn.ELU], ids=["fused", "torch"])
