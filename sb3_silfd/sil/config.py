@@ -21,7 +21,7 @@ class SILConfig:
     :param ent_coef: Weight of the entropy bonus, alpha in equation 3a
     :param warm_start_steps: Most gradient steps for a clone of the warm start; 0 turns the warm start off
     :param race: Let the env choose between several clones and their noise. Without it, the best demonstrations are cloned.
-    :param fade: Replay only episodes that beat the agent's recent ones by more than luck, and less as it catches up
+    :param fade: Imitate only episodes that beat the agent's recent ones by more than luck, and less as it catches up
     :param rollback: Go back to the best weights so far when the returns collapse
     :param clipped_likelihood: Give a Box action on a bound the probability of all samples that are clipped to it
     :param standardize_obs: Standardise vector observations by the demonstrations' statistics

@@ -34,5 +34,4 @@ class TailAverage:
         th._foreach_lerp_(self._means, weights, 1 / self._count)
         if timestep >= self._stop:
             th._foreach_copy_(weights, self._means)
-            self._first = th.inf  # Any further updates are outside the run.
             self.clear()
